@@ -1,0 +1,33 @@
+"""Pure array kernels. Each takes one example, and works under `jit`, `vmap`, `grad` and `shard_map`."""
+
+from jaxrl_pess.ops.alias import alias_draw, alias_table
+from jaxrl_pess.ops.batch import batch
+from jaxrl_pess.ops.bits import keys, random_bits, to_uniform
+from jaxrl_pess.ops.bonus import count_bonus, elliptical_bonus
+from jaxrl_pess.ops.induction import backward_induction, greedy
+from jaxrl_pess.ops.mirror import mirror_step
+from jaxrl_pess.ops.packed import packed_inverse, packed_outer, packed_quadratic, unpack
+from jaxrl_pess.ops.ridge import ridge_factor, ridge_gram, ridge_solve
+from jaxrl_pess.ops.tally import tally
+
+__all__ = [
+    "alias_draw",
+    "alias_table",
+    "backward_induction",
+    "batch",
+    "count_bonus",
+    "elliptical_bonus",
+    "greedy",
+    "keys",
+    "mirror_step",
+    "packed_inverse",
+    "packed_outer",
+    "packed_quadratic",
+    "random_bits",
+    "ridge_factor",
+    "ridge_gram",
+    "ridge_solve",
+    "tally",
+    "to_uniform",
+    "unpack",
+]

@@ -1,0 +1,57 @@
+"""Walker's alias method: a draw from any finite distribution for one random word and one lookup."""
+
+from functools import partial
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Integer, UInt32
+
+from jaxrl_pess.ops.arrays import lookup, safe_divide
+
+_TOTAL_MASS = 2**31
+
+
+def alias_width(outcomes: int) -> int:
+    """Return the width of a table for this many outcomes: the next power of two."""
+    return 1 << (outcomes - 1).bit_length()
+
+
+def alias_table(probabilities: Float[Array, "*rows outcomes"]) -> UInt32[Array, "*rows width"]:
+    """Return a table for each distribution along the last axis.
+
+    Probabilities are rounded to multiples of 2⁻³¹, and an outcome of probability 0 is never drawn.
+    A slot is one word: the chance of keeping the slot in the high bits, its alias in the low ones.
+    """
+    return jnp.vectorize(_build, signature="(outcomes)->(width)")(probabilities)
+
+
+def alias_draw(
+    table: UInt32[Array, "rows width"], row: Integer[Array, "*#shape"], bits: UInt32[Array, "*#shape"]
+) -> UInt32[Array, "*shape"]:
+    """Return one outcome for each word of `bits`, from the distribution in its `row` of the table."""
+    width = table.shape[1]
+    slot = bits & (width - 1)
+    entry = lookup(table.ravel(), row.astype(jnp.uint32) * width + slot)
+    return jnp.where((bits | (width - 1)) < entry, slot, entry & (width - 1))
+
+
+def _build(probabilities: Array) -> Array:
+    """Lay all deficits end to end, and all surpluses: a slot is topped up by the surplus where its deficit starts."""
+    width = alias_width(len(probabilities))
+    capacity = jnp.uint32(_TOTAL_MASS // width)
+    mass = jnp.pad(_integer_mass(probabilities), (0, width - len(probabilities)))
+    deficit, surplus = capacity - jnp.minimum(mass, capacity), jnp.maximum(mass, capacity) - capacity
+    deficit_end, surplus_end = jnp.cumsum(deficit, dtype=jnp.uint32), jnp.cumsum(surplus, dtype=jnp.uint32)
+    search = partial(jnp.searchsorted, method="scan")
+
+    # A donor pays its last deficit in full, and what it overpays becomes a deficit of its own.
+    overpaid = deficit_end[search(deficit_end, surplus_end)] - surplus_end
+    missing = jnp.where(surplus > 0, overpaid, deficit)
+    donor = search(surplus_end, jnp.where(surplus > 0, surplus_end, deficit_end - deficit), side="right")
+    alias = jnp.where(missing > 0, donor.astype(jnp.uint32), jnp.arange(width, dtype=jnp.uint32))
+    return (capacity - missing) * (2 * width) | alias
+
+
+def _integer_mass(probabilities: Array) -> Array:
+    mass = jnp.round(safe_divide(probabilities, probabilities.sum()) * float(_TOTAL_MASS)).astype(jnp.uint32)
+    # The likeliest outcome absorbs the rounding; unsigned arithmetic wraps correctly when it is negative.
+    return mass.at[probabilities.argmax()].add(jnp.uint32(_TOTAL_MASS) - mass.sum(dtype=jnp.uint32))

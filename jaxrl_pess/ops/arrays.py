@@ -1,0 +1,27 @@
+"""Array primitives with the precision, indexing and gradients that the kernels rely on."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, Integer, Shaped
+
+
+def matmul(left: ArrayLike, right: ArrayLike) -> Array:
+    """Return `left @ right` at full precision. A plain `@` rounds to TF32 on recent GPUs."""
+    return jnp.matmul(left, right, precision=jax.lax.Precision.HIGHEST)
+
+
+def lookup(table: Shaped[Array, "rows *entry"], index: Integer[Array, "..."]) -> Array:
+    """Return `table[index]` for indices that are known to be in range, skipping the bounds arithmetic."""
+    return table.at[index.astype(jnp.uint32)].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def safe_sqrt(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """Return √max(x, 0), with gradient 0 rather than NaN at 0. NaN stays NaN."""
+    vanishes = x <= 0
+    return jnp.where(vanishes, 0, jnp.sqrt(jnp.where(vanishes, 1, x)))
+
+
+def safe_divide(numerator: ArrayLike, denominator: ArrayLike) -> Array:
+    """Return the ratio, or 0 where the denominator is 0, with finite gradients."""
+    vanishes = denominator == 0
+    return jnp.where(vanishes, 0, jnp.divide(numerator, jnp.where(vanishes, 1, denominator)))

@@ -1,0 +1,107 @@
+"""`vmap` for large batches."""
+
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import jax
+import numpy as np
+
+from jaxrl_pess.ops import executors
+from jaxrl_pess.ops.staging import Stages, split
+
+# JAX hands back the same jaxpr for the same function and shapes, so programs live as long as their function.
+_programs: WeakKeyDictionary[Any, dict[Any, "_Program"]] = WeakKeyDictionary()
+
+
+def batch(function: Callable[..., Any], in_axes: Any = 0, *, chunk: int | None = None) -> Callable[..., Any]:
+    """Map `function` over the leading axis of its arguments, as `jax.jit(jax.vmap(function))` would.
+
+    Work that does not depend on the mapped arguments is done once. The rest runs in chunks sized for the
+    cache or the device's memory, on every core or local device.
+
+    >>> batch(lambda x, scale: scale * x.sum(), in_axes=(0, None))(np.ones((3, 2)), 0.5).tolist()
+    [1.0, 1.0, 1.0]
+
+    Args:
+        function: A traceable function of one example.
+        in_axes: 0 for a mapped argument and None for a shared one; a tuple gives one for each argument.
+            Changing the value of a shared argument compiles nothing.
+        chunk: How many examples to vectorise at once, if not the automatic choice.
+    """
+    if chunk is not None and chunk < 1:
+        raise ValueError(f"chunk is {chunk}; give a positive number, or None to have it chosen.")
+    jitted = jax.jit(function)
+
+    @wraps(function)
+    def batched(*arguments: Any) -> Any:
+        leaves, structure = jax.tree.flatten(arguments)
+        is_mapped = _mapped_leaves(in_axes, arguments)
+        mapped = [_as_jax_dtype(x) for x, flag in zip(leaves, is_mapped, strict=True) if flag]
+        shared = [x for x, flag in zip(leaves, is_mapped, strict=True) if not flag]
+        if _count(mapped) == 0:
+            return jax.vmap(function, in_axes)(*arguments)
+
+        examples = iter([jax.ShapeDtypeStruct(x.shape[1:], x.dtype) for x in mapped])
+        one = [next(examples) if flag else x for x, flag in zip(leaves, is_mapped, strict=True)]
+        traced = jitted.trace(*structure.unflatten(one))
+        if any(isinstance(x, jax.core.Tracer) for x in (*leaves, *traced.jaxpr.consts)):
+            stages = split(traced.jaxpr, is_mapped)
+            prepared = stages.prepare(stages.constants, shared)
+            results = executors.in_trace(stages, chunk or executors.chunk_size(stages), prepared, mapped)
+        else:
+            known = _programs.setdefault(traced.jaxpr, {})
+            if (is_mapped, chunk) not in known:
+                known[is_mapped, chunk] = _Program(split(traced.jaxpr, is_mapped), chunk)
+            with jax.core.eval_context():
+                results = known[is_mapped, chunk](shared, mapped)
+        return traced.out_tree.unflatten(results)
+
+    return batched
+
+
+class _Program:
+    """The compiled stages of one function at one example shape."""
+
+    def __init__(self, stages: Stages, chunk: int | None) -> None:
+        only_cores = jax.default_backend() == "cpu" and jax.local_device_count() == 1
+        executor = executors.OnCores if only_cores else executors.OnDevices
+        self._run = executor(stages, chunk or executors.chunk_size(stages))
+        self._constants = stages.constants
+        self._prepare = jax.jit(stages.prepare)
+        self._prepared: list[Any] | None = None
+
+    def __call__(self, shared: Sequence[Any], mapped: Sequence[Any]) -> list[Any]:
+        prepared = self._prepare(self._constants, shared) if self._prepared is None else self._prepared
+        if not shared:
+            self._prepared = prepared
+        return self._run(prepared, mapped)
+
+
+def _mapped_leaves(in_axes: Any, arguments: tuple[Any, ...]) -> tuple[bool, ...]:
+    axes = in_axes if isinstance(in_axes, tuple | list) else [in_axes] * len(arguments)
+    if len(axes) != len(arguments) or any(axis not in (0, None) for axis in axes):
+        raise ValueError(
+            f"in_axes is {in_axes}; give 0 (mapped) or None (shared) for each of {len(arguments)} arguments."
+        )
+    return tuple(axis == 0 for axis, argument in zip(axes, arguments, strict=True) for _ in jax.tree.leaves(argument))
+
+
+def _as_jax_dtype(x: Any) -> Any:
+    """Narrow a NumPy array to the precision in use, refusing integers that would wrap."""
+    if isinstance(x, jax.Array):
+        return x
+    wide = np.asarray(x)
+    narrow = wide.astype(jax.dtypes.canonicalize_dtype(wide.dtype), copy=False)
+    if narrow is not wide and wide.dtype.kind in "iu" and not np.array_equal(narrow, wide):
+        raise ValueError(f"An argument holds integers too large for {narrow.dtype}; renumber them, or enable x64.")
+    return narrow
+
+
+def _count(mapped: Sequence[Any]) -> int:
+    lengths = {x.shape[:1] for x in mapped}
+    if len(lengths) != 1 or () in lengths:
+        shapes = [x.shape for x in mapped]
+        raise ValueError(f"Mapped arguments need one common leading axis, but have shapes {shapes}; see in_axes.")
+    return len(mapped[0])

@@ -1,0 +1,52 @@
+"""Keys for replications, and random bits in bulk."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, UInt32
+
+
+def keys(seed: int, count: int, start: int = 0) -> Array:
+    """Return Philox keys for replications `start` to `start + count − 1`.
+
+    A key depends only on the seed and its replication's number, so a longer run extends a shorter one.
+    """
+    if not 0 <= seed < 2**32:
+        raise ValueError(f"seed is {seed}; choose one from 0 to 2**32 - 1.")
+    if count < 0 or start < 0 or start + count > 2**32:
+        raise ValueError(f"count is {count} and start is {start}; replications are numbered from 0 to 2**32 - 1.")
+    return _keys(jnp.uint32(seed), jnp.uint32(start), count)
+
+
+@partial(jax.jit, static_argnums=2)
+def _keys(seed: Array, start: Array, count: int) -> Array:
+    root = jax.random.key(seed, impl="philox4x32")
+    return jax.vmap(partial(jax.random.fold_in, root))(start + jnp.arange(count, dtype=jnp.uint32))
+
+
+def random_bits(key: Array, streams: int, length: int) -> UInt32[Array, "streams length"]:
+    """Return independent streams of 32-bit words. A longer stream extends a shorter one.
+
+    The key's own generator draws 64 bits for each stream, and two rounds of an integer hash, keyed with them,
+    expand a counter. On a CPU that is several times faster than any of JAX's generators.
+    """
+    first, second = jax.random.bits(key, (2, streams, 1), jnp.uint32)
+    hashed = _mix(jnp.arange(length, dtype=jnp.uint32)[None] ^ first)
+    # Adding the first round back stops a stream from being a permutation, which would never repeat a word.
+    return _mix(hashed + second) + hashed
+
+
+def _mix(x: Array) -> Array:
+    """The `triple32` bijection, with the constants found by Chris Wellons's hash prospector."""
+    x = (x ^ x >> 17) * jnp.uint32(0xED5AD4BB)
+    x = (x ^ x >> 11) * jnp.uint32(0xAC4C1B51)
+    x = (x ^ x >> 15) * jnp.uint32(0x31848BAB)
+    return x ^ x >> 14
+
+
+def to_uniform(bits: UInt32[Array, "*shape"], dtype: DTypeLike) -> Float[Array, "*shape"]:
+    """Map words to the midpoints of equal cells of (0, 1), as many as `dtype` can tell apart."""
+    kept = min(int(jnp.finfo(dtype).nmant), 31)
+    return ((bits >> (32 - kept)).astype(jnp.int32).astype(dtype) + 0.5) * 2.0**-kept

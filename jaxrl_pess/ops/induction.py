@@ -1,0 +1,72 @@
+"""Loops over the steps of an episode, and the greedy choice that closes each backup."""
+
+from collections.abc import Callable
+from typing import Any
+
+import chex
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, Integer
+
+# Up to this many actions, comparing columns one by one beats a reduction along a short axis.
+_UNROLLED_ACTIONS = 16
+
+
+def backward_induction(
+    backup: Callable[[Any, Any], tuple[Any, Any]], final_values: Any, per_step: Any, horizon: int
+) -> tuple[Any, Any]:
+    """Run `values, output = backup(next_values, step_inputs)` from step H − 1 down to 0 (Jin et al., Algorithm 1).
+
+    Each leaf of `per_step` has a leading axis of length H, or of length 1 if all steps share it.
+    Returns the values at step 0 and the outputs stacked in step order.
+    """
+    return scan_steps(backup, final_values, per_step, horizon, reverse=True)
+
+
+def scan_steps(
+    step: Callable[[Any, Any], tuple[Any, Any]], carry: Any, per_step: Any, length: int, *, reverse: bool = False
+) -> tuple[Any, Any]:
+    """Like `lax.scan`, but a leaf with a leading axis of length 1 is shared by every step, never copied."""
+    leaves, structure = jax.tree.flatten(per_step)
+    for leaf in leaves:
+        chex.assert_shape(leaf, ({1, length}, ...))
+    shared = [leaf[0] if len(leaf) == 1 else None for leaf in leaves]
+    scanned = [None if len(leaf) == 1 else leaf for leaf in leaves]
+
+    def body(carry: Any, sliced: list[Any]) -> tuple[Any, Any]:
+        return step(carry, structure.unflatten([b if a is None else a for a, b in zip(shared, sliced, strict=True)]))
+
+    if jax.sharding.get_abstract_mesh().manual_axes:
+        first = jax.tree.map(lambda leaf: leaf[0], scanned)
+        for _ in jax.tree.leaves(carry):
+            carry = jax.tree.map(_vary_like, carry, jax.eval_shape(body, carry, first)[0])
+    return jax.lax.scan(body, carry, scanned, length=length, reverse=reverse)
+
+
+def _vary_like(start: Array, result: Any) -> Array:
+    """Under `shard_map` a loop's carry must start out varying over the same devices as its result."""
+    missing = result.manual_axis_type.varying - jax.typeof(start).manual_axis_type.varying
+    return jax.lax.pcast(start, tuple(missing), to="varying") if missing else start
+
+
+def greedy(q: Float[Array, "S A"]) -> tuple[Float[Array, " S"], Int[Array, " S"]]:
+    """Return each state's largest value and the lowest action that attains it. A NaN makes the value NaN."""
+    chex.assert_rank(q, 2)
+    actions = q.shape[1]
+    if actions > _UNROLLED_ACTIONS:
+        best = q.max(axis=1)
+        return best, jnp.where(q < best[:, None], actions, jnp.arange(actions, dtype=jnp.int32)[None]).min(axis=1)
+    best, choice = q[:, 0], jnp.zeros(len(q), jnp.int32)
+    for action in range(1, actions):
+        best, choice = jnp.maximum(best, q[:, action]), jnp.where(q[:, action] > best, action, choice)
+    return best, choice
+
+
+def value_of(q: Float[Array, "S A"], action: Integer[Array, " S"]) -> Float[Array, " S"]:
+    """Return q[s, action[s]] for each state s."""
+    if q.shape[1] > _UNROLLED_ACTIONS:
+        return jnp.take_along_axis(q, action[:, None], axis=1, mode="clip")[:, 0]
+    value = q[:, 0]
+    for other in range(1, q.shape[1]):
+        value = jnp.where(action == other, q[:, other], value)
+    return value

@@ -1,0 +1,37 @@
+"""Ridge regression through a Cholesky factor (Jin et al., Eqs. 4.5 and 4.6)."""
+
+import chex
+import jax.numpy as jnp
+from jax.scipy.linalg import cho_solve
+from jaxtyping import Array, Float, ScalarLike
+
+from jaxrl_pess.ops.arrays import matmul
+
+
+def ridge_gram(features: Float[Array, "n d"], weight: Float[Array, " n"], ridge: ScalarLike) -> Float[Array, "d d"]:
+    """Return Λ = Σ weight·φφᵀ + ridge·I over the rows φ of `features`."""
+    chex.assert_equal_shape_prefix([features, weight], 1)
+    return matmul(features.T * weight, features) + ridge * jnp.eye(features.shape[1], dtype=features.dtype)
+
+
+def ridge_factor(gram: Float[Array, "d d"]) -> Float[Array, "d d"]:
+    """Return the lower Cholesky factor of Λ, or NaN where rounding has made it meaningless (see `resolvable`)."""
+    factor = jnp.linalg.cholesky(gram)
+    inverse = cho_solve((factor, True), jnp.eye(len(gram), dtype=gram.dtype))
+    return jnp.where(resolvable(jnp.diag(gram), jnp.diag(inverse)), factor, jnp.nan)
+
+
+def ridge_solve(factor: Float[Array, "d d"], moment: Float[Array, " d"]) -> Float[Array, " d"]:
+    """Return the coefficients Λ⁻¹·moment, where moment = Σ weight·φ·y and Λ = factor @ factor.T."""
+    chex.assert_equal_shape_prefix([factor, moment], 1)
+    return cho_solve((factor, True), moment)
+
+
+def resolvable(diagonal: Float[Array, " d"], inverse_diagonal: Float[Array, " d"]) -> Array:
+    """Say whether this precision can invert Λ to about 1%, given the diagonals of Λ and of the computed Λ⁻¹.
+
+    A factorisation is wrong long before it is NaN. Its relative error is about machine epsilon times the
+    largest Λᵢᵢ·(Λ⁻¹)ᵢᵢ, which unlike the condition number ignores the harmless scale of each feature.
+    """
+    inflation = diagonal * inverse_diagonal
+    return jnp.all((inflation > 0) & (inflation * jnp.finfo(diagonal.dtype).eps < 1e-2))
