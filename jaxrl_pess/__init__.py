@@ -1,0 +1,47 @@
+"""Pessimistic offline reinforcement learning in JAX, thousands of datasets at once."""
+
+from jaxrl_pess import envs, estimators, ops
+from jaxrl_pess.algorithms.baselines import BehaviourCloning, PlugIn
+from jaxrl_pess.algorithms.pevi import PEVI
+from jaxrl_pess.algorithms.solve import solve
+from jaxrl_pess.core.collect import collect
+from jaxrl_pess.core.dataset import Dataset
+from jaxrl_pess.core.interfaces import Algorithm
+from jaxrl_pess.core.mdp import MDP, Outcomes
+from jaxrl_pess.core.noise import Bernoulli, Gaussian
+from jaxrl_pess.core.planning import evaluate, occupancy, plan, policy_values, suboptimality
+from jaxrl_pess.core.policy import Policy
+from jaxrl_pess.core.solution import Solution
+from jaxrl_pess.core.status import InputError, SolveError, Status
+from jaxrl_pess.core.task import Task
+from jaxrl_pess.ops import batch, keys
+
+__all__ = [
+    "MDP",
+    "PEVI",
+    "Algorithm",
+    "BehaviourCloning",
+    "Bernoulli",
+    "Dataset",
+    "Gaussian",
+    "InputError",
+    "Outcomes",
+    "PlugIn",
+    "Policy",
+    "Solution",
+    "SolveError",
+    "Status",
+    "Task",
+    "batch",
+    "collect",
+    "envs",
+    "estimators",
+    "evaluate",
+    "keys",
+    "occupancy",
+    "ops",
+    "plan",
+    "policy_values",
+    "solve",
+    "suboptimality",
+]

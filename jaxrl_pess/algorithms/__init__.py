@@ -1,0 +1,1 @@
+"""Ways to learn a policy from a log, and `solve`, which runs them."""

@@ -1,0 +1,54 @@
+"""What pessimism is measured against: trusting the log, and copying it."""
+
+from typing import ClassVar
+
+import jax.numpy as jnp
+
+from jaxrl_pess.algorithms.iteration import Choice, FittedIteration, Step, choose_covered
+from jaxrl_pess.core.interfaces import Estimator
+from jaxrl_pess.core.solution import Kind
+from jaxrl_pess.estimators import Table
+from jaxrl_pess.ops.arrays import safe_divide
+
+
+class PlugIn(FittedIteration):
+    """Plan in the empirical model with no penalty, choosing among logged actions.
+
+    A state with no data is worth the least that is possible. With another estimator than `Table()` this is
+    least-squares value iteration, at the ridge of `PEVI()`. The value is an estimate that errs upwards.
+    """
+
+    kind: ClassVar[Kind] = "estimate"
+
+    def __init__(self, estimator: Estimator | None = None) -> None:
+        self.estimator = Table() if estimator is None else estimator
+        self.ridge = 0.0 if isinstance(self.estimator, Table) else 1.0
+
+    def backup(self, step: Step) -> Choice:
+        estimate = step.regress(step.pessimistic_anchor())
+        # Under unbounded noise a clip would hide the very overestimates that this baseline is there to show.
+        mean = jnp.clip(estimate.mean, step.low, step.high) if step.task.bounded else estimate.mean
+        return choose_covered(step, step.to_q(mean, estimate.coverage), estimate.coverage)
+
+
+class BehaviourCloning(FittedIteration):
+    """Take each action as often as the log does. The value is that policy's in the empirical model.
+
+    In a state with no data it takes actions at their overall logged rates.
+    """
+
+    kind: ClassVar[Kind] = "estimate"
+
+    def __init__(self) -> None:
+        self.estimator, self.ridge = Table(), 0.0
+
+    def backup(self, step: Step) -> Choice:
+        estimate = step.regress(anchor=0.0)
+        q = step.to_q(estimate.mean, estimate.coverage)
+        feasible = jnp.ones_like(q) if step.task.feasible is None else step.task.feasible.astype(q.dtype)
+        shares = estimate.coverage * feasible
+        advised = shares.sum(axis=1) > 0
+        for fallback in (shares.sum(axis=0, keepdims=True) * feasible, feasible):
+            shares = jnp.where(shares.sum(axis=1, keepdims=True) > 0, shares, fallback)
+        rule = safe_divide(shares, shares.sum(axis=1, keepdims=True))
+        return Choice(q, jnp.sum(rule * q, axis=1), rule, advised)

@@ -1,0 +1,43 @@
+"""The one verb that runs every algorithm."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from jaxrl_pess.core import inputs
+from jaxrl_pess.core.dataset import Dataset
+from jaxrl_pess.core.interfaces import Algorithm
+from jaxrl_pess.core.module import replace
+from jaxrl_pess.core.solution import Solution
+from jaxrl_pess.core.status import InputError, Status
+from jaxrl_pess.core.task import Task
+
+_ABOUT_ROWS = Status.BAD_INDEX | Status.BAD_REWARD | Status.BAD_EPISODE
+
+
+def solve(algorithm: Algorithm, task: Task, data: Dataset, *, key: Array | None = None) -> Solution:
+    """Learn a policy from one log. The call is compiled, and changing a real-valued setting compiles nothing.
+
+    A log that does not fit the task raises `InputError`, naming the row. Under `jit`, `vmap` or `batch` nothing
+    raises: that solution's `ok` is False and its numbers are NaN.
+
+    Args:
+        key: For algorithms that draw random numbers. PEVI and the baselines draw none.
+    """
+    for name, given, kind in (("algorithm", algorithm, Algorithm), ("task", task, Task), ("data", data, Dataset)):
+        if not isinstance(given, kind):
+            raise InputError(f"{name} is a {type(given).__name__}; call solve(PEVI(), mdp.task, dataset) or the like.")
+    if data.action.ndim != 2:
+        raise InputError(f"data is a batch of logs, of shape {data.action.shape}; map solve over it with batch.")
+    solution = _solve(algorithm, task, data)
+    if not inputs.is_traced(solution.status) and int(solution.status) & _ABOUT_ROWS:
+        data.check(task)
+    return solution
+
+
+@jax.jit
+def _solve(algorithm: Algorithm, task: Task, data: Dataset) -> Solution:
+    solution = algorithm.run(task, data)
+    given = task.status | data.check(task)
+    # Numerical trouble that follows from bad input would only distract from it.
+    return replace(solution, status=jnp.where(given == 0, solution.status, given)).flag(0)

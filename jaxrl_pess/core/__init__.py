@@ -1,0 +1,1 @@
+"""The types that everything shares, and exact computation in a known model."""

@@ -1,0 +1,243 @@
+"""A log arranged for Bellman backups: sums of y = reward + next value over the rows of each pair.
+
+Every array has a leading axis of steps, of length 1 when the steps are pooled. `scan_steps` removes it, and the
+methods that take values expect it gone.
+"""
+
+import abc
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, ScalarLike
+
+from jaxrl_pess.core.dataset import Dataset
+from jaxrl_pess.core.module import Module, field
+from jaxrl_pess.core.status import InputError
+from jaxrl_pess.core.task import Task
+from jaxrl_pess.ops.arrays import lookup, matmul
+from jaxrl_pess.ops.induction import scan_steps
+from jaxrl_pess.ops.tally import tally
+
+_MOST_POOLED_CELLS = 2**22
+# A product visits about this many cells in the time that a scatter takes for one row.
+_CELLS_PER_ROW = 16
+
+
+class Targets(NamedTuple):
+    """What a regression needs to know of its targets y, measured from an anchor m."""
+
+    count: Float[Array, " pairs"]
+    total: Float[Array, " pairs"]
+    """Σ (y − m) over each pair's rows."""
+    squares: Float[Array, ""]
+    """Σ (y − m)² over all rows."""
+
+
+class Experience(Module):
+    """The rows of one step, or of all steps pooled."""
+
+    @abc.abstractmethod
+    def counts(self) -> Float[Array, " pairs"]:
+        """Return each pair's weighted number of rows."""
+
+    @abc.abstractmethod
+    def least(self, values: Float[Array, " S"]) -> Float[Array, ""]:
+        """Return the least target, or inf if there is no row."""
+
+    @abc.abstractmethod
+    def targets(self, values: Float[Array, " S"], anchor: ScalarLike) -> Targets:
+        """Sum the targets for these (already discounted) next values."""
+
+
+class _Block(NamedTuple):
+    pair: Array
+    reward: Array
+    successor: Array
+    """The next state, or S after a termination."""
+    weight: Array | None
+
+
+class Rows(Experience):
+    """The rows themselves, for logs with fewer rows than possible transitions.
+
+    They are summed block by block, which keeps float32 sums accurate and lets blocks of padding be skipped.
+    """
+
+    blocks: _Block
+    occupied: Bool[Array, "#H blocks"] | None
+    num_pairs: int = field(static=True)
+    can_end: bool = field(static=True)
+
+    def counts(self) -> Array:
+        return self.reduce(lambda rows: _tally(rows, rows.pair, rows.reward, self.num_pairs)[0])
+
+    def least(self, values: Array) -> Array:
+        def least_in(rows: _Block) -> Array:
+            targets = self._targets(rows, values)
+            return jnp.min(targets if rows.weight is None else jnp.where(rows.weight > 0, targets, jnp.inf))
+
+        return self.reduce(least_in, jnp.minimum, jnp.inf)
+
+    def targets(self, values: Array, anchor: ScalarLike) -> Targets:
+        def sums_in(rows: _Block) -> Targets:
+            targets = self._targets(rows, values) - anchor
+            return Targets(*_tally(rows, rows.pair, targets, self.num_pairs), _squares(rows, targets))
+
+        return self.reduce(sums_in)
+
+    def reduce(self, summarise: Callable[[_Block], Any], combine: Any = jnp.add, neutral: float = 0.0) -> Any:
+        """Combine the summaries of all blocks."""
+        first = jax.tree.map(lambda x: x[0], self.blocks)
+        if len(self.blocks.pair) == 1:
+            return summarise(first)
+
+        def add(summary: Any, block: tuple[_Block, Array | None]) -> tuple[Any, None]:
+            rows, occupied = block
+
+            def added() -> Any:
+                return jax.tree.map(combine, summary, summarise(rows))
+
+            return added() if occupied is None else jax.lax.cond(occupied, added, lambda: summary), None
+
+        start = jax.tree.map(lambda x: jnp.full_like(x, neutral), summarise(first))
+        return scan_steps(add, start, (self.blocks, self.occupied), len(self.blocks.pair))[0]
+
+    def _targets(self, rows: _Block, values: Array) -> Array:
+        return rows.reward + lookup(_with_end(values, self.can_end), rows.successor)
+
+
+class Counts(Experience):
+    """Counts of each transition, for logs with many rows: a backup is then one product, whatever their number."""
+
+    transitions: Float[Array, "#H pairs successors"]
+    pair_count: Float[Array, "#H pairs"]
+    # Rewards are held as their excess over a logged one, so that a large common offset cannot cancel in float32.
+    base_reward: Float[Array, " #H"]
+    pair_excess: Float[Array, "#H pairs"]
+    excess_squares: Float[Array, " #H"]
+    successor_count: Float[Array, "#H successors"]
+    successor_excess: Float[Array, "#H successors"]
+    successor_least: Float[Array, "#H successors"]
+
+    @staticmethod
+    def from_rows(rows: Rows, successors: int) -> "Counts":
+        """Tally the rows of one step."""
+
+        def least_in(block: _Block) -> Array:
+            rewards = block.reward if block.weight is None else jnp.where(block.weight > 0, block.reward, jnp.inf)
+            least = jnp.full(successors, jnp.inf, rewards.dtype).at[block.successor]
+            return least.min(rewards, mode="promise_in_bounds", wrap_negative_indices=False)
+
+        def sums_in(block: _Block) -> tuple[Array, ...]:
+            cell, excess = block.pair * successors + block.successor, block.reward - base
+            return *_tally(block, cell, excess, rows.num_pairs * successors), _squares(block, excess)
+
+        base = jax.lax.stop_gradient(rows.blocks.reward[0, 0])
+        count, excess, squares = rows.reduce(sums_in)
+        count, excess = count.reshape(-1, successors), excess.reshape(-1, successors)
+        least = rows.reduce(least_in, jnp.minimum, jnp.inf)
+        return Counts(count, count.sum(1), base, excess.sum(1), squares, count.sum(0), excess.sum(0), least)
+
+    def counts(self) -> Array:
+        return self.pair_count
+
+    def least(self, values: Array) -> Array:
+        return jnp.min(self.successor_least + self._with_end(values))
+
+    def targets(self, values: Array, anchor: ScalarLike) -> Targets:
+        shift = self._with_end(values) + (self.base_reward - anchor)
+        squares = self.excess_squares + jnp.sum(shift * (2 * self.successor_excess + shift * self.successor_count))
+        return Targets(self.pair_count, self.pair_excess + matmul(self.transitions, shift), squares)
+
+    def _with_end(self, values: Array) -> Array:
+        return _with_end(values, len(self.successor_count) > len(values))
+
+
+def arrange(task: Task, data: Dataset, *, pooled: bool, with_rewards: bool = True) -> Experience:
+    """Arrange a log by step, or `pooled`, in whichever form makes backups cheapest.
+
+    Invalid ids are clamped to keep lookups in bounds; `Dataset.check` is what reports them.
+    """
+    pooled = pooled or not data.timed
+    _check_steps(task, data, pooled)
+
+    def index(ids: Array, size: int) -> Array:
+        return jnp.minimum(ids.T.astype(jnp.uint32), size - 1)
+
+    can_end = data.terminated is not None
+    successor = index(data.next_state, task.num_states)
+    rows = _Block(
+        index(data.state, task.num_states) * task.num_actions + index(data.action, task.num_actions),
+        data.reward.T.astype(float) if with_rewards else jnp.zeros(successor.shape),
+        successor if data.terminated is None else jnp.where(data.terminated.T, task.num_states, successor),
+        data.row_weight.T if data.is_padded else None,
+    )
+    if rows.weight is not None:
+        rows = rows._replace(reward=jnp.where(rows.weight > 0, rows.reward, 0))
+    rows = jax.tree.map(lambda x: x.reshape(1, -1), rows) if pooled else _pad(rows, 0, task.horizon)
+
+    count, successors = rows.pair.shape[1], task.num_states + can_end
+    cells = task.num_pairs * successors
+    reuses = min(task.horizon, _CELLS_PER_ROW) if pooled else 1
+    is_dense = cells <= count or cells <= min(reuses * count, _MOST_POOLED_CELLS)
+    blocks, occupied = _in_blocks(rows, cells if is_dense else task.num_pairs, compact=reuses > 1 and not is_dense)
+    sparse = Rows(blocks, occupied, task.num_pairs, can_end)
+    return map_steps(lambda rows: Counts.from_rows(rows, successors), sparse) if is_dense else sparse
+
+
+def map_steps(function: Callable[[Any], Any], per_step: Any) -> Any:
+    """Apply `function` to each step. A single step skips `vmap`, under which a `cond` would run both branches."""
+    if len(jax.tree.leaves(per_step)[0]) > 1:
+        return jax.vmap(function)(per_step)
+    return jax.tree.map(lambda x: jnp.expand_dims(x, 0), function(jax.tree.map(lambda x: x[0], per_step)))
+
+
+def _check_steps(task: Task, data: Dataset, pooled: bool) -> None:
+    if not data.timed and not task.stationary and task.horizon > 1:
+        raise InputError("Loose transitions have no step, but the task varies by step. Use Dataset.from_episodes.")
+    if not pooled and data.action.shape[1] > task.horizon:
+        raise InputError(
+            f"The log has {data.action.shape[1]} steps an episode, but the horizon is {task.horizon}. "
+            "Raise the horizon, or cut the episodes."
+        )
+
+
+def _in_blocks(rows: _Block, sums: int, compact: bool) -> tuple[_Block, Array | None]:
+    """Cut each step's rows into equal blocks, long enough to pay for adding up `sums` numbers after each."""
+    steps, count = rows.pair.shape
+    blocks = -(-count // max(min(4 * sums, 65_536), sums, 4096))
+    skips = compact and blocks > 1 and rows.weight is not None
+    rows = _pad(_real_rows_first(rows) if skips else rows, 1, blocks * -(-count // blocks))
+    rows = jax.tree.map(lambda x: x.reshape(steps, blocks, -1), rows)
+    return rows, rows.weight[:, :, 0] > 0 if skips else None
+
+
+def _real_rows_first(rows: _Block) -> _Block:
+    assert rows.weight is not None
+    real = rows.weight[0] > 0
+    (order,) = jnp.nonzero(real, size=len(real))
+    moved = jax.tree.map(lambda x: lookup(x[0], order)[None], rows)
+    return moved._replace(weight=jnp.where(jnp.arange(len(real))[None] < real.sum(), moved.weight, 0))
+
+
+def _pad(rows: _Block, axis: int, length: int) -> _Block:
+    """Lengthen an axis with rows of weight 0."""
+    missing = length - rows.pair.shape[axis]
+    if not missing:
+        return rows
+    rows = rows._replace(weight=jnp.ones_like(rows.reward) if rows.weight is None else rows.weight)
+    return jax.tree.map(lambda x: jnp.pad(x, [(0, missing * (axis == 0)), (0, missing * (axis == 1))]), rows)
+
+
+def _with_end(values: Array, can_end: bool) -> Array:
+    return jnp.pad(values, (0, 1)) if can_end else values
+
+
+def _tally(rows: _Block, group: Array, value: Array, size: int) -> tuple[Array, Array]:
+    return tally(group, jnp.ones_like(value) if rows.weight is None else rows.weight, value, size)
+
+
+def _squares(rows: _Block, value: Array) -> Array:
+    return jnp.sum(value**2 if rows.weight is None else rows.weight * value**2)

@@ -1,0 +1,96 @@
+"""Convert arguments to arrays. Known values stay in NumPy until checked, so that errors arise even inside `jit`."""
+
+import operator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl_pess.core.status import InputError, Status, require
+
+# How far from 1 a distribution may sum: float32 rounding passes, a typo does not.
+_SUM_TOLERANCE = 1e-5
+_LARGEST_INDEX = 2**31 - 1
+
+
+def is_traced(*trees: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def as_numbers(name: str, x: Any) -> Any:
+    """Return a traced array if `x` holds tracers, and otherwise a NumPy array of numbers."""
+    if isinstance(x, jax.core.Tracer):
+        return x
+    try:
+        array = np.asarray(x)
+        return array if array.dtype.kind in "biuf" else array.astype(float)
+    except jax.errors.TracerArrayConversionError:
+        return jnp.asarray(x)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be a rectangular array of numbers ({error}).") from None
+
+
+def as_floats(name: str, x: Any) -> Any:
+    """Like `as_numbers`, in JAX's default precision."""
+    array = as_numbers(name, x)
+    with np.errstate(over="ignore"):  # overflow gives inf, which the caller's checks refuse
+        return array.astype(jnp.result_type(float), copy=False)
+
+
+def as_indices(name: str, x: Any) -> Any:
+    """Like `as_numbers`, in int32. What is no index (a fraction, a NaN, a 64-bit id) becomes −1, never wraps."""
+    array = as_numbers(name, x)
+    if np.can_cast(array.dtype, np.int32):
+        return array.astype(np.int32, copy=False)
+    with np.errstate(invalid="ignore"):
+        narrow = array.astype(np.int32)
+    return array.__array_namespace__().where((narrow == array) & (narrow < _LARGEST_INDEX), narrow, np.int32(-1))
+
+
+def as_scalar(name: str, x: Any) -> Any:
+    """Return a real setting as a Python float, so that 1 and 1.5 share a compiled program; tracers pass through."""
+    value = as_floats(name, x) if is_traced(x) else as_numbers(name, x)
+    if value.ndim:
+        raise InputError(f"{name} must be one number, not an array of shape {value.shape}. To sweep it, use jax.vmap.")
+    return value if is_traced(value) else float(value)
+
+
+def as_count(name: str, x: Any) -> int:
+    if is_traced(x) or not isinstance(x, int | np.integer) or x < 1:
+        raise InputError(f"{name} is {x!r}; it sets array shapes, so it must be a plain integer of at least 1.")
+    return operator.index(x)
+
+
+def with_step_axis(name: str, array: Any, horizon: int, shape: tuple[int, ...]) -> Any:
+    """Return an array of `shape` or [H, *shape] with a leading axis of length 1 or H."""
+    if array.shape not in (shape, (1, *shape), (horizon, *shape)):
+        raise InputError(f"{name} has shape {array.shape}; it must be {shape}, or {(horizon, *shape)} to vary by step.")
+    return array.reshape(-1, *shape)
+
+
+def as_shape(name: str, array: Any, shape: tuple[int, ...]) -> Any:
+    if array.shape != shape:
+        raise InputError(f"{name} has shape {array.shape}; it must be {shape}.")
+    return array
+
+
+def is_distribution(total: Any, least: Any) -> Any:
+    """Say whether rows with these sums and least entries are distributions."""
+    return (abs(total - 1) <= _SUM_TOLERANCE) & (least >= 0)
+
+
+def check_initial(initial: Any) -> Any:
+    return require(
+        is_distribution(initial.sum(), initial.min()),
+        Status.BAD_MODEL,
+        lambda: (
+            f"initial sums to {initial.sum():.6g} and its least entry is {initial.min():.6g}; "
+            "give the probability of starting in each state."
+        ),
+    )
+
+
+def place(steps: int, step: int, state: int, action: int | None = None) -> str:
+    """Name a state or a pair in a message, with its step only if there are several."""
+    return f"state {state}" + ("" if action is None else f", action {action}") + (f" at step {step}" * (steps > 1))

@@ -1,0 +1,57 @@
+"""The two things to subclass: an algorithm, and the regression inside it."""
+
+import abc
+from typing import Any, NamedTuple
+
+from jaxtyping import Array, Float, ScalarLike
+
+from jaxrl_pess.core.dataset import Dataset
+from jaxrl_pess.core.experience import Targets
+from jaxrl_pess.core.module import Module
+from jaxrl_pess.core.solution import Solution
+from jaxrl_pess.core.task import Task
+
+
+class Algorithm(Module):
+    """A way to learn a policy from a log. Its real-valued settings are leaves."""
+
+    @abc.abstractmethod
+    def run(self, task: Task, data: Dataset) -> Solution:
+        """Learn from one log. `solve` compiles this, and checks the log."""
+
+
+class Estimate(NamedTuple):
+    """A one-step Bellman estimate for every pair."""
+
+    mean: Float[Array, " pairs"]
+    """The predicted target, measured from the anchor."""
+    width: Float[Array, " pairs"]
+    """sqrt(φᵀΛ⁻¹φ)."""
+    coverage: Float[Array, " pairs"]
+    """How much the log says about the pair, roughly in rows: 0 if nothing."""
+    residual_squares: Float[Array, ""]
+    degrees_of_freedom: Float[Array, ""]
+
+
+class Estimator(Module):
+    """A ridge regression from pairs to Bellman targets, in three stages that each run as rarely as they can."""
+
+    def prepare(self, task: Task) -> tuple["Estimator", Any]:
+        """Do what depends on the task alone, once for a whole batch. Return the estimator to use, and its status."""
+        return self, 0
+
+    def ridge_scale(self) -> ScalarLike:
+        """Return the largest ‖φ‖², the unit in which default algorithms measure the ridge."""
+        return 1.0
+
+    @abc.abstractmethod
+    def anchor(self, least_target: Float[Array, ""], low: Float[Array, ""]) -> Float[Array, ""]:
+        """Return the value that pessimistic estimates shrink to, given the least logged and possible targets."""
+
+    @abc.abstractmethod
+    def fit(self, count: Float[Array, " pairs"], ridge: ScalarLike) -> tuple[Any, Any]:
+        """Do what depends on one step's counts alone. Return any pytree for `predict`, and its status."""
+
+    @abc.abstractmethod
+    def predict(self, fit: Any, targets: Targets) -> Estimate:
+        """Regress one step's targets."""

@@ -1,0 +1,216 @@
+"""A known model: what studies collect logs from and score policies in."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from jaxrl_pess.core import inputs
+from jaxrl_pess.core.dynamics import Dense, Dynamics, Sparse
+from jaxrl_pess.core.module import Module, replace
+from jaxrl_pess.core.noise import Noise
+from jaxrl_pess.core.status import InputError, Status, require
+from jaxrl_pess.core.task import Task
+
+
+class Outcomes(NamedTuple):
+    """Sparse transitions: up to M outcomes for each pair, as arrays [S, A, M] or [H, S, A, M].
+
+    Outcomes may repeat a next state. Give the unused ones probability 0.
+    """
+
+    probability: Any
+    next_state: Any
+    terminated: Any = False
+
+
+class MDP(Module):
+    """A finite episodic Markov decision process.
+
+    An action with an all-zero row of transitions, or a reward of −inf, is infeasible.
+
+    Args:
+        transitions: Next-state probabilities [S, A, S] or [H, S, A, S], or `Outcomes`.
+        rewards: Mean rewards [S, A] or [H, S, A]. Leave them out if you give `transition_rewards`.
+        initial: [S], the start distribution.
+        horizon: The most steps in an episode, H.
+        discount: Step h counts discount**h.
+        transition_rewards: A reward for each transition, shaped like `transitions`.
+        terminal: [S], the states on entering which an episode ends.
+        feasible: [S, A], which actions each state allows.
+        noise: `Bernoulli()` or `Gaussian(scale)`, applied to logged rewards.
+        reward_range: What learners are told that a step can pay. By default, the span of the rewards.
+    """
+
+    task: Task
+    """What a learner may know: the sizes, reward range, discount, feasible actions and start distribution."""
+    dynamics: Dynamics
+    mean_rewards: Float[Array, "#H S A"]
+    outcome_rewards: Float[Array, "#H S A M"] | None
+    noise: Noise | None
+
+    def __init__(
+        self,
+        transitions: ArrayLike | Outcomes,
+        rewards: ArrayLike | None = None,
+        initial: ArrayLike | None = None,
+        horizon: int | None = None,
+        *,
+        discount: Any = 1.0,
+        transition_rewards: ArrayLike | None = None,
+        terminal: ArrayLike | None = None,
+        feasible: ArrayLike | None = None,
+        noise: Noise | None = None,
+        reward_range: tuple[Any, Any] | None = None,
+    ) -> None:
+        if initial is None or (rewards is None) == (transition_rewards is None):
+            raise InputError("An MDP needs `initial`, and exactly one of `rewards` and `transition_rewards`.")
+        horizon = inputs.as_count("horizon", horizon)
+        xp: Any = jnp if inputs.is_traced(transitions, rewards, transition_rewards, terminal, feasible) else np
+
+        probability = _read_probability(transitions, horizon)
+        _, states, actions, _ = probability.shape
+        if transition_rewards is None:
+            paid = inputs.as_floats("rewards", rewards)
+            paid = inputs.with_step_axis("rewards", paid, horizon, (states, actions))[..., None]
+        else:
+            paid = inputs.as_floats("transition_rewards", transition_rewards)
+            paid = inputs.with_step_axis("transition_rewards", paid, horizon, probability.shape[1:])
+            paid = xp.where(probability > 0, paid, 0)
+        ends = (
+            None
+            if terminal is None
+            else inputs.as_shape("terminal", inputs.as_numbers("terminal", terminal), (states,)) != 0
+        )
+
+        allowed, status = _check_rows(xp, probability, paid, ends, feasible)
+        counted = allowed[None, :, :, None] & (True if transition_rewards is None else probability > 0)
+        span = xp.where(counted, paid, np.inf).min(), xp.where(counted, paid, -np.inf).max()
+        widest = span if noise is None else noise.reward_range(*span)
+        self.task = task = Task(
+            horizon,
+            states,
+            actions,
+            widest if reward_range is None else reward_range,
+            discount=discount,
+            stationary=len(probability) == len(paid) == 1,
+            feasible=None if xp is np and allowed.all() else allowed,
+            initial=initial,
+            bounded=noise is None or noise.bounded,
+        )
+        status |= require(
+            (span[0] >= widest[0])
+            & (span[1] <= widest[1])
+            & task.allows_reward(widest[0])
+            & task.allows_reward(widest[1]),
+            Status.BAD_MODEL,
+            lambda: (
+                f"Rewards run from {span[0]:g} to {span[1]:g}, which reward_range or the noise does not allow. "
+                "Widen reward_range; Bernoulli noise needs means, and a range, that span no more and no less than [0, 1]."
+            ),
+        )
+
+        # What an infeasible action leads to is never used, but a NaN there would spread through products.
+        if not (xp is np and allowed.all()):
+            paid = xp.where(allowed[None, :, :, None], paid, 0)
+        if feasible is not None:
+            probability = xp.where(allowed[None, :, :, None], probability, 0)
+        self.dynamics, successor_status = _build_dynamics(xp, transitions, probability, ends)
+        self.outcome_rewards = None if transition_rewards is None else jnp.asarray(paid)
+        self.mean_rewards = jnp.asarray(paid[..., 0] if transition_rewards is None else (probability * paid).sum(-1))
+        self.noise = noise
+        self.task = replace(task, status=task.status | status | successor_status)
+
+    @property
+    def horizon(self) -> int:
+        return self.task.horizon
+
+    @property
+    def num_states(self) -> int:
+        return self.task.num_states
+
+    @property
+    def num_actions(self) -> int:
+        return self.task.num_actions
+
+    @property
+    def initial(self) -> Float[Array, " S"]:
+        assert self.task.initial is not None
+        return self.task.initial
+
+    @property
+    def status(self) -> Int[Array, ""] | int:
+        """Nonzero if the model was built under `jit` from invalid arrays."""
+        return self.task.status
+
+    @property
+    def transitions(self) -> Float[Array, "*H S A S"]:
+        """Next-state probabilities as a dense array, with a step axis only if they vary."""
+        dense = self.dynamics.dense()
+        return dense.squeeze(-4) if dense.shape[-4] == 1 else dense
+
+    @property
+    def rewards(self) -> Float[Array, "*H S A"]:
+        """Mean rewards, with a step axis only if they vary."""
+        return self.mean_rewards.squeeze(-3) if self.mean_rewards.shape[-3] == 1 else self.mean_rewards
+
+
+def _read_probability(transitions: Any, horizon: int) -> Any:
+    is_sparse = isinstance(transitions, Outcomes)
+    probability = inputs.as_floats("transitions", transitions.probability if is_sparse else transitions)
+    if probability.ndim not in (3, 4) or 0 in probability.shape:
+        raise InputError(f"transitions has shape {probability.shape}; it must be [S, A, S] or [H, S, A, S].")
+    states, actions, outcomes = probability.shape[-3:]
+    return inputs.with_step_axis(
+        "transitions", probability, horizon, (states, actions, outcomes if is_sparse else states)
+    )
+
+
+def _check_rows(xp: Any, probability: Any, paid: Any, terminal: Any, feasible: Any) -> tuple[Any, Any]:
+    """Return which pairs are feasible, and the status of their probabilities and rewards."""
+    total, least = probability.sum(-1, dtype=float if xp is np else None), probability.min(-1)
+    is_empty = (total == 0) & (least == 0)
+    if terminal is not None:  # nothing follows a terminal state, so its rows may be left empty
+        is_empty, total = is_empty & ~terminal[None, :, None], xp.where(is_empty & terminal[None, :, None], 1, total)
+    allowed = ~(is_empty | (paid == -np.inf).any(-1)).all(0)
+    if feasible is not None:
+        allowed = allowed & (inputs.as_shape("feasible", inputs.as_numbers("feasible", feasible), allowed.shape) != 0)
+    return allowed, require(
+        inputs.is_distribution(total, least) | ~allowed[None],
+        Status.BAD_MODEL,
+        lambda *at: (
+            f"The transitions of {inputs.place(len(total), *at)} sum to {total[at]:.6g} and the least is "
+            f"{least[at]:.6g}. Make them a distribution, or all zero at every step if the action is infeasible."
+        ),
+    ) | require(
+        xp.isfinite(paid).all(-1) | ~allowed[None],
+        Status.BAD_MODEL,
+        lambda *at: (
+            f"The reward of {inputs.place(len(paid), *at)} is not finite. "
+            "Give a number, or -inf at every step if the action is infeasible."
+        ),
+    )
+
+
+def _build_dynamics(xp: Any, transitions: Any, probability: Any, terminal: Any) -> tuple[Dynamics, Any]:
+    if not isinstance(transitions, Outcomes):
+        return Dense(jnp.asarray(probability), None if terminal is None else jnp.asarray(terminal[None])), 0
+    steps, states = probability.shape[:2]
+    next_state = inputs.as_indices("next_state", transitions.next_state)
+    next_state = xp.where(
+        probability > 0, inputs.with_step_axis("next_state", next_state, steps, probability.shape[1:]), 0
+    )
+    status = require(
+        ((next_state >= 0) & (next_state < states)).all(-1),
+        Status.BAD_MODEL,
+        lambda *at: (
+            f"An outcome of {inputs.place(steps, *at)} leads to no state; number states from 0 to {states - 1}."
+        ),
+    )
+    ends = inputs.as_numbers("terminated", transitions.terminated) != 0
+    if ends.ndim:
+        ends = inputs.with_step_axis("terminated", ends, steps, probability.shape[1:])
+    if terminal is not None:
+        ends = ends | xp.asarray(terminal)[next_state]
+    return Sparse(jnp.asarray(probability), jnp.asarray(next_state + states * ends, jnp.uint32)), status

@@ -1,0 +1,54 @@
+"""Noise on logged rewards. It never changes their mean, so values do not depend on it."""
+
+import abc
+from typing import Any, ClassVar
+
+import jax.numpy as jnp
+from jax.scipy.special import erfinv
+from jaxtyping import Array, Float
+
+from jaxrl_pess.core import inputs
+from jaxrl_pess.core.module import Module
+from jaxrl_pess.core.status import Status, require
+
+
+class Noise(Module):
+    """How a logged reward is drawn around its mean."""
+
+    bounded: ClassVar[bool]
+    """Whether every draw lies in the reward range."""
+
+    @abc.abstractmethod
+    def draw(self, uniform: Float[Array, "*shape"], mean: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+        """Turn uniforms on (0, 1) into rewards with these means."""
+
+    def reward_range(self, least_mean: Any, most_mean: Any) -> tuple[Any, Any]:
+        """Return the reward range of a model whose means span this one."""
+        return least_mean, most_mean
+
+
+class Bernoulli(Noise):
+    """Rewards are 0 or 1. Their means must lie in [0, 1]."""
+
+    bounded: ClassVar[bool] = True
+
+    def draw(self, uniform: Array, mean: Array) -> Array:
+        return jnp.where(jnp.isnan(mean), mean, uniform < mean)
+
+    def reward_range(self, least_mean: Any, most_mean: Any) -> tuple[Any, Any]:
+        return 0.0, 1.0
+
+
+class Gaussian(Noise):
+    """Rewards are normal, with standard deviation `scale`."""
+
+    bounded: ClassVar[bool] = False
+    scale: Any
+
+    def __init__(self, scale: Any = 1.0) -> None:
+        self.scale = inputs.as_scalar("scale", scale)
+        in_range = (self.scale >= 0) & (self.scale < jnp.inf)
+        require(in_range, Status.BAD_SETTING, lambda: f"The noise scale is {scale}; it must be finite and at least 0.")
+
+    def draw(self, uniform: Array, mean: Array) -> Array:
+        return mean + self.scale * 2**0.5 * erfinv(2 * uniform - 1)

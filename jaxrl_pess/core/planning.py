@@ -1,0 +1,98 @@
+"""Exact dynamic programming in a known model."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+from jaxrl_pess.core.dynamics import Dynamics
+from jaxrl_pess.core.mdp import MDP
+from jaxrl_pess.core.policy import Policy, for_task
+from jaxrl_pess.core.solution import Solution
+from jaxrl_pess.core.task import Task
+from jaxrl_pess.ops.arrays import matmul
+from jaxrl_pess.ops.induction import backward_induction, greedy, scan_steps, value_of
+
+
+@jax.jit
+def plan(mdp: MDP) -> Solution:
+    """Return an optimal policy, ties to the lowest action, with its exact values."""
+
+    def backup(next_values: Array, step: tuple[Dynamics, Array]) -> tuple[Array, Any]:
+        dynamics, rewards = step
+        q = rewards + dynamics.expect(mdp.task.discount * next_values)
+        values, actions = greedy(q if mdp.task.feasible is None else jnp.where(mdp.task.feasible, q, -jnp.inf))
+        return values, (values, q, actions)
+
+    first, (v, q, actions) = backward_induction(
+        backup, jnp.zeros(mdp.num_states), (mdp.dynamics, mdp.mean_rewards), mdp.horizon
+    )
+    return _exact(mdp, first, v, q, Policy(actions=actions, num_actions=mdp.num_actions), 0)
+
+
+def evaluate(mdp: MDP, policy: Policy | ArrayLike) -> Float[Array, ""]:
+    """Return the exact value of a `Policy`, or of probabilities [S, A] or [H, S, A], from the start distribution."""
+    return _value(mdp, *for_task(policy, mdp.task))
+
+
+def policy_values(mdp: MDP, policy: Policy | ArrayLike) -> Solution:
+    """Like `evaluate`, with the value of every state and pair at every step."""
+    return _policy_values(mdp, *for_task(policy, mdp.task))
+
+
+def suboptimality(mdp: MDP, policy: Policy | ArrayLike) -> Float[Array, ""]:
+    """Return the optimal value less the policy's (Jin et al., Eq. 2.6, averaged over the start distribution)."""
+    return plan(mdp).value - evaluate(mdp, policy)
+
+
+def occupancy(mdp: MDP, policy: Policy | ArrayLike) -> Float[Array, "H S A"]:
+    """Return the chance that step h takes action a in state s. It is not discounted, and ended episodes drop out."""
+    return _occupancy(mdp, *for_task(policy, mdp.task))
+
+
+@jax.jit
+def _value(mdp: MDP, policy: Policy, status: Any) -> Array:
+    return _policy_values(mdp, policy, status).value
+
+
+@jax.jit
+def _policy_values(mdp: MDP, policy: Policy, status: Any) -> Solution:
+    def backup(next_values: Array, step: tuple[Dynamics, Array, Policy]) -> tuple[Array, Any]:
+        dynamics, rewards, rule = step
+        discounted = mdp.task.discount * next_values
+        q = rewards + dynamics.expect(discounted)
+        if rule.actions is None:
+            values = jnp.sum(rule.table * q, axis=1)
+        else:  # only the chosen rows are needed; the compiler drops `q` if no one reads it
+            action = jnp.clip(rule.actions, 0, mdp.num_actions - 1)
+            values = value_of(rewards, action) + dynamics.expect_at(discounted, action)
+        return values, (values, q)
+
+    first, (v, q) = backward_induction(
+        backup, jnp.zeros(mdp.num_states), (mdp.dynamics, mdp.mean_rewards, policy), mdp.horizon
+    )
+    every_step = jax.tree.map(lambda x: jnp.broadcast_to(x, (mdp.horizon, *x.shape[1:])), policy)
+    return _exact(mdp, first, v, q, every_step, status)
+
+
+@jax.jit
+def _occupancy(mdp: MDP, policy: Policy, status: Any) -> Array:
+    def advance(mass: Array, step: tuple[Dynamics, Policy]) -> tuple[Array, Array]:
+        dynamics, rule = step
+        pairs = mass[:, None] * rule.table
+        return dynamics.push(pairs), pairs
+
+    _, pairs = scan_steps(advance, mdp.initial.astype(float), (mdp.dynamics, policy), mdp.horizon)
+    return jnp.where((mdp.status | status) == 0, pairs, jnp.nan)
+
+
+def _exact(mdp: MDP, first: Array, v: Array, q: Array, policy: Policy, status: Any) -> Solution:
+    return Solution(matmul(mdp.initial, first), v, floor_infeasible(mdp.task, q), policy, status, "exact").flag(
+        mdp.status
+    )
+
+
+def floor_infeasible(task: Task, q: Float[Array, "H S A"]) -> Float[Array, "H S A"]:
+    """Report infeasible pairs at the least possible value. At −inf, 0·q would be NaN."""
+    return q if task.feasible is None else jnp.where(task.feasible[None], q, task.value_range()[0][:-1, None, None])

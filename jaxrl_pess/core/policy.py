@@ -1,0 +1,133 @@
+"""Policies over finitely many states."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from jaxrl_pess.core import inputs
+from jaxrl_pess.core.module import Module, field
+from jaxrl_pess.core.status import InputError, Status, require
+from jaxrl_pess.core.task import Task
+from jaxrl_pess.ops.induction import value_of
+
+FAILED = -1
+"""The action of a policy whose solve failed."""
+
+
+class Policy(Module):
+    """A rule for acting, held as probabilities or, if deterministic, as one action for each state.
+
+    Either has a leading axis of steps, unless the policy is stationary.
+
+    Args:
+        probabilities: [S, A] or [H, S, A].
+        actions: [S] or [H, S], in place of `probabilities`, together with `num_actions`.
+        advised: [H, S], False where the log gave no evidence and the action is only a fallback.
+    """
+
+    probabilities: Float[Array, "*H S A"] | None
+    actions: Int[Array, "*H S"] | None
+    advised: Bool[Array, "H S"] | None
+    num_actions: int = field(static=True)
+
+    def __init__(
+        self,
+        probabilities: ArrayLike | None = None,
+        *,
+        actions: ArrayLike | None = None,
+        num_actions: int | None = None,
+        advised: Array | None = None,
+    ) -> None:
+        if (probabilities is None) == (actions is None):
+            raise InputError("A Policy needs exactly one of `probabilities` and `actions`.")
+        self.probabilities = self.actions = None
+        self.advised = advised
+        if actions is None:
+            table = inputs.as_floats("probabilities", probabilities)
+            if table.ndim < 2:
+                raise InputError(f"The policy has shape {table.shape}; give probabilities [S, A] or [H, S, A].")
+            self.probabilities, self.num_actions = _on_device(table), table.shape[-1]
+        else:
+            self.actions = _on_device(inputs.as_indices("actions", actions))
+            self.num_actions = inputs.as_count("num_actions", num_actions)
+
+    @property
+    def table(self) -> Float[Array, "*H S A"]:
+        """The probability of each action: NaN if the solve failed."""
+        if self.actions is None:
+            assert self.probabilities is not None
+            return self.probabilities
+        return jnp.where(self.actions[..., None] == FAILED, jnp.nan, jax.nn.one_hot(self.actions, self.num_actions))
+
+    def or_else(self, fallback: "Policy | ArrayLike") -> "Policy":
+        """Return this policy with `fallback`, such as the logger, acting wherever this one has no advice."""
+        if self.advised is None:
+            return self
+        other = fallback if isinstance(fallback, Policy) else Policy(fallback)
+        table = self.table
+        theirs = inputs.with_step_axis("fallback", other.table, len(table), table.shape[1:])
+        return Policy(jnp.where(self.advised[..., None] | jnp.isnan(table), table, theirs))
+
+
+def _on_device(array: Any) -> Array:
+    """Keep a known array known inside `jit`, so that `for_task` can still raise."""
+    with jax.ensure_compile_time_eval():
+        return array if inputs.is_traced(array) else jnp.asarray(array)
+
+
+def for_task(policy: Policy | ArrayLike, task: Task) -> tuple[Policy, Any]:
+    """Check a policy against a task. Return it with a leading axis of 1 or H steps, and its status.
+
+    The policy of a failed solve is no error: it is flagged, so that its failure carries on as NaN.
+    """
+    policy = policy if isinstance(policy, Policy) else Policy(policy)
+    if policy.num_actions != task.num_actions:
+        raise InputError(
+            f"The policy has {policy.num_actions} actions and the model {task.num_actions}; they must agree."
+        )
+    if policy.actions is None:
+        table = inputs.as_numbers("policy", policy.probabilities)
+        table = inputs.with_step_axis("The policy", table, task.horizon, (task.num_states, task.num_actions))
+        return Policy(table), _check_table(table, task)
+    actions = inputs.as_numbers("policy", policy.actions)
+    actions = inputs.with_step_axis("The policy", actions, task.horizon, (task.num_states,))
+    return Policy(actions=actions, num_actions=task.num_actions), _check_actions(actions, task)
+
+
+def _check_table(table: Any, task: Task) -> Any:
+    if not inputs.is_traced(table) and (table != table).all():
+        return int(Status.BAD_POLICY)
+    total, least = table.sum(-1), table.min(-1)
+    status = require(
+        inputs.is_distribution(total, least),
+        Status.BAD_POLICY,
+        lambda *at: (
+            f"The policy's probabilities in {inputs.place(len(table), *at)} sum to {total[at]:.6g} "
+            f"and the least is {least[at]:.6g}. Make them a distribution."
+        ),
+    )
+    if task.feasible is None:
+        return status
+    return status | require(
+        (table == 0) | inputs.as_numbers("feasible", task.feasible)[None],
+        Status.BAD_POLICY,
+        lambda *at: f"The policy can take {inputs.place(len(table), *at)}, which is infeasible. Give it probability 0.",
+    )
+
+
+def _check_actions(actions: Any, task: Task) -> Any:
+    if not inputs.is_traced(actions) and (actions == FAILED).all():
+        return int(Status.BAD_POLICY)
+    allowed = (actions >= 0) & (actions < task.num_actions)
+    if task.feasible is not None:
+        allowed = allowed & (jax.vmap(value_of, (None, 0))(task.feasible.astype(float), jnp.asarray(actions)) > 0)
+    return require(
+        allowed,
+        Status.BAD_POLICY,
+        lambda *at: (
+            f"The policy takes action {actions[at]} in {inputs.place(len(actions), *at)}. "
+            f"Choose a feasible one from 0 to {task.num_actions - 1}."
+        ),
+    )

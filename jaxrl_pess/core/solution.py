@@ -1,0 +1,58 @@
+"""What planning and learning return."""
+
+from typing import Any, Literal, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxrl_pess.core.module import Module, field, replace
+from jaxrl_pess.core.policy import FAILED, Policy
+from jaxrl_pess.core.status import SolveError, Status
+
+Kind = Literal["exact", "estimate", "penalised estimate"]
+
+
+class Solution(Module):
+    """A policy and its values. If `status` is not 0, they are all NaN."""
+
+    value: Float[Array, ""]
+    """The value from the start distribution. `kind` says what sort of number it is."""
+    v: Float[Array, "H S"]
+    q: Float[Array, "H S A"]
+    policy: Policy
+    status: Int[Array, ""]
+    kind: Kind = field(static=True)
+
+    @property
+    def ok(self) -> Bool[Array, ""]:
+        return self.status == 0
+
+    def check(self) -> Self:
+        """Return this solution, or raise `SolveError` with the cause and the remedy. Call it outside `jit`."""
+        status = np.asarray(self.status)
+        if not status.any():
+            return self
+        advice = Status(int(np.bitwise_or.reduce(status, axis=None))).advice
+        if status.ndim:
+            first = ", ".join(map(str, np.argwhere(status)[0]))
+            advice = (
+                f"{np.count_nonzero(status)} of {status.size} solutions failed, the first at index {first}. {advice}"
+            )
+        raise SolveError(advice)
+
+    def flag(self, status: Any) -> Self:
+        """Add flags, and blank the results if any is set: `argmax` would turn a NaN into a plausible policy."""
+        status = jnp.int32(self.status | status)
+        status = jnp.where((status == 0) & ~jnp.isfinite(self.value), jnp.int32(Status.NOT_FINITE), status)
+
+        def blank(x: Array | None, mark: Any = jnp.nan) -> Array | None:
+            return None if x is None else jnp.where(status == 0, x, mark)
+
+        policy = replace(
+            self.policy,
+            probabilities=blank(self.policy.probabilities),
+            actions=blank(self.policy.actions, FAILED),
+            advised=blank(self.policy.advised, False),
+        )
+        return replace(self, value=blank(self.value), v=blank(self.v), q=blank(self.q), policy=policy, status=status)

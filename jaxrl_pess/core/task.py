@@ -1,0 +1,138 @@
+"""What a learner may know about a problem."""
+
+import math
+from typing import Any
+
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from jaxrl_pess.core import inputs
+from jaxrl_pess.core.module import Module, field, replace
+from jaxrl_pess.core.status import InputError, Status, require
+
+# Solutions hold an [H, S, A] table, and indices are 32-bit.
+MOST_TABLE_ENTRIES = 2**31 - 1
+
+
+class Task(Module):
+    """The sizes and rules of a problem, without its dynamics, so that no algorithm can peek.
+
+    Args:
+        horizon: The most steps in an episode, H.
+        num_states: States are 0 to S − 1.
+        num_actions: Actions are 0 to A − 1.
+        reward_range: The least and the most that one step pays.
+        discount: Step h counts discount**h.
+        stationary: Whether all steps share their dynamics and rewards, so that their rows can be pooled.
+        feasible: [S, A], which actions each state allows.
+        rewards: [S, A] or [H, S, A], the mean rewards if they are known.
+        initial: [S], the start distribution if it is known.
+        bounded: False if noise can take a logged reward outside `reward_range`, which then bounds the means.
+    """
+
+    horizon: int = field(static=True)
+    num_states: int = field(static=True)
+    num_actions: int = field(static=True)
+    stationary: bool = field(static=True)
+    bounded: bool = field(static=True)
+    reward_range: tuple[Any, Any]
+    discount: Any
+    feasible: Bool[Array, "S A"] | None
+    rewards: Float[Array, "#H S A"] | None
+    initial: Float[Array, " S"] | None
+    status: Int[Array, ""] | int
+
+    def __init__(
+        self,
+        horizon: int,
+        num_states: int,
+        num_actions: int,
+        reward_range: tuple[Any, Any] = (0.0, 1.0),
+        *,
+        discount: Any = 1.0,
+        stationary: bool = True,
+        feasible: ArrayLike | None = None,
+        rewards: ArrayLike | None = None,
+        initial: ArrayLike | None = None,
+        bounded: bool = True,
+    ) -> None:
+        self.horizon = inputs.as_count("horizon", horizon)
+        self.num_states = inputs.as_count("num_states", num_states)
+        self.num_actions = inputs.as_count("num_actions", num_actions)
+        if self.horizon * self.num_pairs > MOST_TABLE_ENTRIES:
+            raise InputError(
+                f"horizon × states × actions is {self.horizon * self.num_pairs:,}, above the limit of "
+                f"{MOST_TABLE_ENTRIES:,}. Number the states densely from 0, or shorten the horizon."
+            )
+        self.stationary, self.bounded = bool(stationary), bool(bounded)
+        bounds = inputs.as_shape("reward_range", inputs.as_numbers("reward_range", reward_range), (2,))
+        low, high = self.reward_range = (
+            inputs.as_scalar("reward_range", bounds[0]),
+            inputs.as_scalar("reward_range", bounds[1]),
+        )
+        self.discount = inputs.as_scalar("discount", discount)
+        status = require(
+            (low <= high) & (high - low < math.inf),
+            Status.BAD_SETTING,
+            lambda: f"reward_range is ({low}, {high}); give the least and the most that a step pays, both finite.",
+        ) | require(
+            (self.discount >= 0) & (self.discount <= 1),
+            Status.BAD_SETTING,
+            lambda: f"discount is {discount}; it must lie in [0, 1].",
+        )
+
+        shape = (self.num_states, self.num_actions)
+        allowed: Any = True
+        self.feasible = self.rewards = self.initial = None
+        if feasible is not None:
+            allowed = inputs.as_shape("feasible", inputs.as_numbers("feasible", feasible), shape) != 0
+            status |= _check_feasible(allowed)
+            self.feasible, allowed = jnp.asarray(allowed), allowed[None]
+        if rewards is not None:
+            known = inputs.with_step_axis("rewards", inputs.as_floats("rewards", rewards), self.horizon, shape)
+            status |= require(
+                self.allows_reward(known) | (allowed ^ True),
+                Status.BAD_MODEL,
+                lambda *at: (
+                    f"The reward of {inputs.place(len(known), *at)} is {known[at]:.6g}, "
+                    f"outside reward_range ({low:g}, {high:g}). Correct it, or widen the range."
+                ),
+            )
+            self.rewards = jnp.where(allowed, known, low)
+        if initial is not None:
+            start = inputs.as_shape("initial", inputs.as_floats("initial", initial), shape[:1])
+            status |= inputs.check_initial(start)
+            self.initial = jnp.asarray(start)
+        self.status = status
+
+    @property
+    def num_pairs(self) -> int:
+        return self.num_states * self.num_actions
+
+    def allows_reward(self, reward: Any) -> Any:
+        """Say which rewards lie in `reward_range`, give or take float32 rounding."""
+        low, high = self.reward_range
+        return (reward >= low - 1e-6 * abs(low)) & (reward <= high + 1e-6 * abs(high))
+
+    def value_range(self) -> tuple[Float[Array, " H+1"], Float[Array, " H+1"]]:
+        """Return the least and the most that steps h to H − 1 can pay, for h from 0 to H.
+
+        Both include 0, because an episode can end.
+        """
+        weights = self.discount ** jnp.arange(self.horizon, dtype=float)
+        remaining = jnp.pad(jnp.cumsum(weights)[::-1], (0, 1))
+        return jnp.minimum(self.reward_range[0], 0) * remaining, jnp.maximum(self.reward_range[1], 0) * remaining
+
+    def restrict(self, allowed: ArrayLike) -> "Task":
+        """Return this task with the policy confined to `allowed` [S, A], such as a list of admissible actions."""
+        mask = inputs.as_shape("allowed", inputs.as_numbers("allowed", allowed), (self.num_states, self.num_actions))
+        mask = mask != 0 if self.feasible is None else (mask != 0) & inputs.as_numbers("feasible", self.feasible)
+        return replace(self, feasible=jnp.asarray(mask), status=self.status | _check_feasible(mask))
+
+
+def _check_feasible(feasible: Any) -> Any:
+    return require(
+        feasible.any(axis=1),
+        Status.BAD_MODEL,
+        lambda state: f"State {state} has no feasible action. Allow one, or mark the state as terminal.",
+    )

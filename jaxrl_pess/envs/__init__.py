@@ -1,0 +1,21 @@
+"""Known models to run studies in, and the behaviour policies that write their logs."""
+
+from jaxrl_pess.envs.behaviours import epsilon_optimal, softmax, uniform
+from jaxrl_pess.envs.classic import bandit, many_armed_bandit, river_swim
+from jaxrl_pess.envs.families import random_linear, random_tabular
+from jaxrl_pess.envs.gym_tables import from_gymnasium
+from jaxrl_pess.envs.sepsis import icu_sepsis, icu_sepsis_admissible
+
+__all__ = [
+    "bandit",
+    "epsilon_optimal",
+    "from_gymnasium",
+    "icu_sepsis",
+    "icu_sepsis_admissible",
+    "many_armed_bandit",
+    "random_linear",
+    "random_tabular",
+    "river_swim",
+    "softmax",
+    "uniform",
+]

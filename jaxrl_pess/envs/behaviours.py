@@ -1,0 +1,33 @@
+"""Logging policies. Each keeps to the feasible actions; any `Policy` or table can log as well."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl_pess.core import inputs
+from jaxrl_pess.core.mdp import MDP
+from jaxrl_pess.core.planning import plan
+from jaxrl_pess.core.policy import Policy
+from jaxrl_pess.core.status import Status, require
+
+
+def uniform(mdp: MDP) -> Policy:
+    """Take every feasible action equally often."""
+    allowed = jnp.ones((mdp.num_states, mdp.num_actions)) if mdp.task.feasible is None else mdp.task.feasible * 1.0
+    return Policy(allowed / allowed.sum(axis=1, keepdims=True))
+
+
+def epsilon_optimal(mdp: MDP, epsilon: Any) -> Policy:
+    """Act uniformly with probability `epsilon`, and otherwise optimally."""
+    share = inputs.as_scalar("epsilon", epsilon)
+    require((share >= 0) & (share <= 1), Status.BAD_SETTING, lambda: f"epsilon is {epsilon}; it must lie in [0, 1].")
+    return Policy((1 - share) * plan(mdp).policy.table + share * uniform(mdp).table[None])
+
+
+def softmax(mdp: MDP, temperature: Any) -> Policy:
+    """Take each action with probability proportional to exp(Q*/temperature)."""
+    scale = inputs.as_scalar("temperature", temperature)
+    require(scale > 0, Status.BAD_SETTING, lambda: f"temperature is {temperature}; it must be above 0.")
+    allowed = None if mdp.task.feasible is None else mdp.task.feasible[None]
+    return Policy(jax.nn.softmax(plan(mdp).q / scale, axis=-1, where=allowed))

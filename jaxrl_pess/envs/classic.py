@@ -1,0 +1,42 @@
+"""Small problems with a point to make."""
+
+from typing import Any
+
+import numpy as np
+from jaxtyping import ArrayLike
+
+from jaxrl_pess.core import inputs
+from jaxrl_pess.core.mdp import MDP
+from jaxrl_pess.core.noise import Gaussian, Noise
+from jaxrl_pess.core.status import InputError
+
+
+def bandit(means: ArrayLike, noise: Noise | None = None) -> MDP:
+    """Return a problem of one state and one step, whose arms have these mean rewards."""
+    arms = inputs.as_floats("means", means)
+    if arms.ndim != 1:
+        raise InputError(f"means has shape {arms.shape}; give one number for each arm.")
+    return MDP(np.ones((1, len(arms), 1)), arms[None], np.ones(1), horizon=1, noise=noise)
+
+
+def many_armed_bandit(arms: int = 100, gap: Any = 0.5) -> MDP:
+    """Return the bandit of Jin et al., section 3.2: the last arm pays `gap`, the rest 0, all with N(0, 1) noise.
+
+    When the log favours the best arm, some rarely pulled arm looks better by chance, and plug-in picks it.
+    The best arm is last so that breaking ties towards the lowest action cannot find it.
+    """
+    return bandit(gap * (np.arange(inputs.as_count("arms", arms)) == arms - 1), Gaussian(1.0))
+
+
+def river_swim(horizon: int = 20, states: int = 6, discount: Any = 1.0) -> MDP:
+    """Return RiverSwim: drifting left (action 0) pays 5 at the bank, and swimming right pays 10,000 at the source."""
+    if inputs.as_count("states", states) < 2:
+        raise InputError("RiverSwim needs at least 2 states.")
+    left = np.eye(states, k=-1)
+    right = 0.1 * np.eye(states, k=-1) + 0.6 * np.eye(states) + 0.3 * np.eye(states, k=1)
+    left[0, 0], right[0, 0], right[-1, -2:] = 1, 0.7, (0.7, 0.3)
+    rewards = np.zeros((states, 2, states))
+    rewards[0, 0, 0], rewards[-1, 1, -1] = 5, 10_000
+    return MDP(
+        np.stack([left, right], axis=1), None, np.eye(states)[0], horizon, transition_rewards=rewards, discount=discount
+    )

@@ -1,0 +1,32 @@
+"""One mean for each state and action."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jaxtyping import Array, ScalarLike
+
+from jaxrl_pess.core.experience import Targets
+from jaxrl_pess.core.interfaces import Estimate, Estimator
+from jaxrl_pess.ops.arrays import safe_divide
+from jaxrl_pess.ops.bonus import count_bonus
+
+
+class Table(Estimator):
+    """Ridge regression on one-hot features, which needs only counts and sums."""
+
+    def anchor(self, least_target: Array, low: Array) -> Array:
+        return least_target
+
+    def fit(self, count: Array, ridge: ScalarLike) -> tuple[Any, Any]:
+        # The counts come again with each step's targets, from the same pass over the rows.
+        return ridge, 0
+
+    def predict(self, fit: Any, targets: Targets) -> Estimate:
+        count, total, squares = targets
+        return Estimate(
+            mean=safe_divide(total, count + fit),
+            width=count_bonus(count, fit),
+            coverage=count,
+            residual_squares=squares - jnp.sum(total * safe_divide(total, count)),
+            degrees_of_freedom=jnp.sum(jnp.maximum(count - 1, 0)),
+        )
