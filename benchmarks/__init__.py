@@ -1,0 +1,1 @@
+"""Time the public calls beside what a user would run instead."""

@@ -1,0 +1,61 @@
+"""python -m benchmarks: time the product beside its peers on whatever device is present."""
+
+import argparse
+import os
+import statistics
+import sys
+import warnings
+
+
+def main() -> int:
+    # Before NumPy loads: one BLAS thread for each of a peer's workers, with the kernels that suit this CPU.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
+        os.environ.pop(name, None)
+    warnings.filterwarnings("ignore", message="infinite horizon solution methods")  # QuantEcon, at discount 1
+
+    names = ["tabular", "linear", "planning"]
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--jobs", nargs="+", choices=names, default=names)
+    parser.add_argument("--drawn", type=int, default=3, help="random shapes for each job, beside the fixed ones")
+    parser.add_argument("--seed", type=int, default=0, help="draws the random shapes")
+    parser.add_argument("--scale", action="store_true", help="instead, time the long runs and report their peak memory")
+    options = parser.parse_args()
+    return _scale() if options.scale else _compare(options.jobs, options.seed, options.drawn)
+
+
+def _compare(names: list[str], seed: int, drawn: int) -> int:
+    import jax
+    import numba
+
+    from benchmarks import jobs, timing
+
+    print(f"jax {jax.__version__} on {jax.devices()[0].device_kind}; peers on {numba.get_num_threads()} CPU cores.")
+    print("Times are microseconds a dataset. A one-core peer's time is divided by the number of cores.\n")
+    print(f"{'job':14}{'shape':33}{'datasets':>9}{'compile':>9}{'time':>9}   peers (our speed-up)")
+    rows = []
+    for job in jobs.jobs(names, seed, drawn):
+        rows.append(row := timing.measure(job))
+        shape = ", ".join(f"{name} {size}" for name, size in row.shape.items())
+        peers = ", ".join(f"{name} {time:.1f} ({row.speedup(name):.2f}x)" for name, time in row.peer_microseconds.items())
+        print(
+            f"{row.job:14}{shape:33}{row.datasets:9}{row.compile_seconds:8.1f}s{row.microseconds:9.1f}   {peers}",
+            "" if row.agrees else "ANSWERS DIFFER",
+            flush=True,
+        )
+    print("\nGeometric means")
+    for job, peer in dict.fromkeys((row.job, peer) for row in rows for peer in row.peer_microseconds):
+        print(f"{job:14}{statistics.geometric_mean(row.speedup(peer) for row in rows if row.job == job):7.2f}x {peer}")
+    return 0 if all(row.agrees for row in rows) else 1
+
+
+def _scale() -> int:
+    from benchmarks import scale
+
+    for name, seconds, megabytes, mean in scale.runs():
+        print(f"{name}: {seconds:.1f} s, peak host memory {megabytes:,.0f} MB, mean suboptimality {mean:.4f}", flush=True)
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,118 @@
+"""The benchmark's jobs: for each shape, the product's public call and its peers, on the same inputs."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+import jaxrl_pess as jp
+from benchmarks import yardsticks
+
+BETA = 0.3
+
+
+class Peer(NamedTuple):
+    name: str
+    run: Callable[[int], np.ndarray]
+    """Return the answers for the first n datasets."""
+    uses_every_core: bool
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    shape: dict[str, int]
+    datasets: int
+    run: Callable[[], Any]
+    peers: list[Peer]
+    is_random: bool = False
+    """Whether each side draws its own logs, so that only the mean answers can agree."""
+
+
+def tabular_study(rng: np.random.Generator, S: int, A: int, H: int, K: int) -> Job:
+    """Log K episodes, run the paper's PEVI, and value its policy exactly."""
+    P, R, behaviour = rng.dirichlet(np.full(S, 0.3), (S, A)), rng.random((S, A)), rng.dirichlet(np.ones(A), S)
+    mdp, algorithm = jp.MDP(P, R, np.eye(S)[0], H), jp.PEVI.paper(beta=BETA)
+
+    def value(key: jax.Array) -> jax.Array:
+        data = jp.collect(key, mdp, behaviour, episodes=K)
+        return jp.evaluate(mdp, jp.solve(algorithm, mdp.task, data).policy)
+
+    datasets = _datasets(H * (K + S * A), 10**8, most=100_000)
+    keys = jp.keys(0, datasets)
+    peers = [
+        Peer("Numba", lambda n: yardsticks.tabular_study_numba(0, n, P, R, behaviour, H, K, BETA), True),
+        Peer("NumPy", lambda n: yardsticks.tabular_study_numpy(0, n, P, R, behaviour, H, K, BETA), False),
+    ]
+    return Job("tabular study", {"S": S, "A": A, "H": H, "K": K}, datasets, lambda: jp.batch(value)(keys), peers, True)
+
+
+def linear_pevi(rng: np.random.Generator, S: int, A: int, d: int, H: int, K: int) -> Job:
+    """Run the paper's linear PEVI on given logs."""
+    features = rng.dirichlet(np.full(d, 0.3), (S, A)).astype(np.float32)
+    datasets = _datasets(H * (K + S * A * d // 8), 4 * 10**7, most=20_000)
+    state, action, next_state = (rng.integers(n, size=(datasets, K, H), dtype=np.int32) for n in (S, A, S))
+    reward = rng.random((datasets, K, H), np.float32)
+    task = jp.Task(H, S, A, initial=np.eye(S)[0])
+    algorithm = jp.PEVI.paper(jp.estimators.Linear(features), beta=BETA)
+
+    def value(*columns: jax.Array) -> jax.Array:
+        return jp.solve(algorithm, task, jp.Dataset.from_episodes(*columns)).value
+
+    # Each side starts from the layout and the memory that it prefers.
+    ours = jax.device_put((state, action, reward, next_state))
+    theirs = [np.ascontiguousarray(x.swapaxes(1, 2)) for x in (state * A + action, reward, next_state)]
+    peers = [
+        Peer("Numba", lambda n: yardsticks.linear_pevi_numba(features, *(x[:n] for x in theirs), BETA), True),
+        Peer("NumPy", lambda n: yardsticks.linear_pevi_numpy(features, *(x[:n] for x in theirs), BETA), False),
+    ]
+    return Job("linear PEVI", {"S": S, "A": A, "d": d, "H": H, "K": K}, datasets, lambda: jp.batch(value)(*ours), peers)
+
+
+def planning(rng: np.random.Generator, S: int, A: int, H: int) -> Job:
+    """Plan in many known models."""
+    datasets = _datasets(S * A * S, 4 * 10**7, most=20_000)
+    P, R, initial = rng.dirichlet(np.ones(S), (datasets, S, A)), rng.random((datasets, S, A)), np.eye(S)[0]
+
+    def value(transitions: jax.Array, rewards: jax.Array) -> jax.Array:
+        return jp.plan(jp.MDP(transitions, rewards, initial, H)).value
+
+    narrow = P.astype(np.float32), R.astype(np.float32)
+    ours = jax.device_put(narrow)
+    peers = [Peer("NumPy", lambda n: yardsticks.plan_numpy(*(x[:n] for x in narrow), H), False)]
+    if find_spec("quantecon"):  # it is faster in float64
+        peers.insert(0, Peer("QuantEcon", lambda n: yardsticks.plan_quantecon(P[:n], R[:n], H), False))
+    return Job("planning", {"S": S, "A": A, "H": H}, datasets, lambda: jp.batch(value)(*ours), peers)
+
+
+# Each job's fixed shapes, and the ranges from which further ones are drawn.
+JOBS: dict[str, tuple[Callable[..., Job], list[tuple[int, ...]], list[tuple[int, int]]]] = {
+    "tabular": (
+        tabular_study,
+        [(8, 2, 10, 64), (32, 4, 16, 256), (128, 8, 20, 2048)],
+        [(5, 150), (2, 10), (5, 30), (50, 3000)],
+    ),
+    "linear": (
+        linear_pevi,
+        [(64, 8, 16, 16, 1024), (100, 10, 32, 10, 1000), (2, 100, 10, 20, 1000)],
+        [(5, 120), (2, 20), (4, 40), (5, 25), (100, 2000)],
+    ),
+    "planning": (planning, [(64, 8, 20)], [(8, 200), (2, 16), (5, 60)]),
+}
+
+
+def jobs(names: list[str], seed: int, drawn: int) -> Iterator[Job]:
+    """Yield each named job at its fixed shapes, then at `drawn` shapes that are log-uniform in its ranges."""
+    for name in names:
+        build, fixed, ranges = JOBS[name]
+        rng = np.random.default_rng([seed, list(JOBS).index(name)])
+        fresh = np.exp(rng.uniform(*np.log(ranges).T, size=(drawn, len(ranges)))).round().astype(int).tolist()
+        yield from (build(rng, *shape) for shape in (*fixed, *fresh))
+
+
+def _datasets(work_each: int, work: int, most: int) -> int:
+    scale = 1 if jax.default_backend() == "cpu" else 8  # an accelerator needs more to be busy
+    return scale * int(np.clip(work // work_each, 100, most))
