@@ -37,7 +37,9 @@ def _compare(names: list[str], seed: int, drawn: int) -> int:
     for job in jobs.jobs(names, seed, drawn):
         rows.append(row := timing.measure(job))
         shape = ", ".join(f"{name} {size}" for name, size in row.shape.items())
-        peers = ", ".join(f"{name} {time:.1f} ({row.speedup(name):.2f}x)" for name, time in row.peer_microseconds.items())
+        peers = ", ".join(
+            f"{name} {time:.1f} ({row.speedup(name):.2f}x)" for name, time in row.peer_microseconds.items()
+        )
         print(
             f"{row.job:14}{shape:33}{row.datasets:9}{row.compile_seconds:8.1f}s{row.microseconds:9.1f}   {peers}",
             "" if row.agrees else "ANSWERS DIFFER",
@@ -53,7 +55,9 @@ def _scale() -> int:
     from benchmarks import scale
 
     for name, seconds, megabytes, mean in scale.runs():
-        print(f"{name}: {seconds:.1f} s, peak host memory {megabytes:,.0f} MB, mean suboptimality {mean:.4f}", flush=True)
+        print(
+            f"{name}: {seconds:.1f} s, peak host memory {megabytes:,.0f} MB, mean suboptimality {mean:.4f}", flush=True
+        )
     return 0
 
 

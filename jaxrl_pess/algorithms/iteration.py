@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float, Int, ScalarLike
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.experience import Experience, arrange, map_steps
 from jaxrl_pess.core.interfaces import Algorithm, Estimate, Estimator
+from jaxrl_pess.core.pairs import from_pairs
 from jaxrl_pess.core.planning import floor_infeasible
 from jaxrl_pess.core.policy import Policy
 from jaxrl_pess.core.solution import Kind, Solution
@@ -36,8 +37,7 @@ class Step(NamedTuple):
     def regress(self, anchor: ScalarLike) -> Estimate:
         """Estimate each pair's target, shrunk towards `anchor`. Arrays come back as [S, A]."""
         estimate = self.estimator.predict(self.fit, self.experience.targets(self.next_values, anchor))
-        shape = (self.task.num_states, self.task.num_actions)
-        estimate = jax.tree.map(lambda x: x.reshape(shape) if x.ndim else x, estimate)
+        estimate = jax.tree.map(lambda x: from_pairs(x, self.task.num_states) if x.ndim else x, estimate)
         return estimate._replace(mean=anchor + estimate.mean)
 
     def pessimistic_anchor(self) -> Array:

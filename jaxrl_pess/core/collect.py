@@ -11,6 +11,7 @@ from jaxrl_pess.core import inputs
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.dynamics import Dynamics
 from jaxrl_pess.core.mdp import MDP
+from jaxrl_pess.core.pairs import from_pairs, pair_index, to_pairs
 from jaxrl_pess.core.policy import Policy, for_task
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.ops.alias import alias_draw, alias_table, alias_width
@@ -41,51 +42,64 @@ class _Sampler(NamedTuple):
 
     @staticmethod
     def build(behaviour: Array, dynamics: Dynamics) -> "_Sampler":
-        steps, states, actions, outcomes = jnp.broadcast_shapes((*behaviour.shape, 1), dynamics.probability.shape)
+        probability = from_pairs(dynamics.probability, dynamics.num_states, axis=1)
+        steps, states, actions, outcomes = jnp.broadcast_shapes((*behaviour.shape, 1), probability.shape)
         width = alias_width(outcomes)
         if steps * states * alias_width(actions) * width > _MOST_JOINT_ENTRIES:
-            return _Sampler(alias_table(behaviour), jax.lax.collapse(alias_table(dynamics.probability), 1, 3))
-        joint = jnp.pad(behaviour[..., None] * dynamics.probability, [(0, 0)] * 3 + [(0, width - outcomes)])
+            return _Sampler(alias_table(behaviour), alias_table(dynamics.probability))
+        joint = jnp.pad(behaviour[..., None] * probability, [(0, 0)] * 3 + [(0, width - outcomes)])
         return _Sampler(alias_table(jax.lax.collapse(joint, 2)), None)
 
-    def draw(self, state: Array, bits: list[Array], actions: int, width: int) -> Array:
+    def draw(self, state: Array, bits: list[Array]) -> Array:
         drawn = alias_draw(self.first, state, bits[0])
-        return (
-            drawn if self.second is None else drawn * width + alias_draw(self.second, state * actions + drawn, bits[1])
-        )
+        if self.second is None:
+            return drawn
+        pair = pair_index(state, drawn, len(self.first))
+        return drawn * self.second.shape[1] + alias_draw(self.second, pair, bits[1])
 
 
 @partial(jax.jit, static_argnums=4)
 def _collect(key: Array, mdp: MDP, behaviour: Policy, status: Any, episodes: int) -> Dataset:
-    horizon, actions, outcomes = mdp.horizon, mdp.num_actions, mdp.dynamics.probability.shape[-1]
-    width = alias_width(outcomes)
-    sampler = _Sampler.build(behaviour.table, mdp.dynamics)
-    rewards = mdp.mean_rewards if mdp.outcome_rewards is None else mdp.outcome_rewards
+    horizon, outcomes = mdp.horizon, mdp.dynamics.probability.shape[-1]
+    outcome_width, action_width = alias_width(outcomes), alias_width(mdp.num_actions)
+    cell_width = action_width * outcome_width
+    if mdp.num_states * cell_width > 2**32:
+        raise InputError("The model has too many states × actions × outcomes to sample; the limit is about 10⁹.")
+    rewards = to_pairs(mdp.mean_rewards, 1) if mdp.outcome_rewards is None else mdp.outcome_rewards
     rewards = jax.lax.collapse(jnp.where((mdp.status | status) == 0, rewards, jnp.nan), 1)
 
     # Bits are made in bulk: fused into the loop's lookups, the generator would not vectorise.
     bits = random_bits(key, 3 * horizon + 1, episodes)
     start_bits, (first_bits, second_bits, noise_bits) = bits[-1], jnp.split(bits[:-1], 3)
 
+    # The loop stores one word for a row's state, action and outcome, which keeps a log in the cache for longer.
+    def decode(word: Array) -> tuple[Array, Array, Array]:
+        return word // cell_width, word // outcome_width & action_width - 1, word & outcome_width - 1
+
     def advance(state: Array, step: tuple[_Sampler, Dynamics, Array, list[Array]]) -> tuple[Array, Any]:
         sampler, dynamics, rewards, bits = step
-        cell = sampler.draw(state, bits, actions, width)
-        action, outcome = cell // width, cell % width
-        pair = state * actions + action
+        word = state * cell_width + sampler.draw(state, bits)
+        _, action, outcome = decode(word)
+        pair = pair_index(state, action, mdp.num_states)
         next_state, ended = dynamics.outcome(pair, outcome)
         reward = lookup(rewards, pair if mdp.outcome_rewards is None else pair * outcomes + outcome)
-        return next_state, (state, action, reward, next_state, ended)
+        return next_state, (word, reward, None if next_state is outcome else next_state, ended)
 
     start = alias_draw(alias_table(mdp.initial[None]), jnp.uint32(0), start_bits)
-    per_step = sampler, mdp.dynamics, rewards, [first_bits, second_bits]
-    _, (state, action, reward, next_state, ended) = scan_steps(advance, start, per_step, horizon)
+    per_step = _Sampler.build(behaviour.table, mdp.dynamics), mdp.dynamics, rewards, [first_bits, second_bits]
+    _, (word, reward, next_state, ended) = scan_steps(advance, start, per_step, horizon)
+    state, action, outcome = (x.astype(jnp.int32) for x in decode(word))
     if mdp.noise is not None:
         reward = mdp.noise.draw(to_uniform(noise_bits, reward.dtype), reward)
 
-    columns = [state.astype(jnp.int32), action.astype(jnp.int32), reward, next_state.astype(jnp.int32)]
+    columns = [state, action, reward, outcome if next_state is None else next_state.astype(jnp.int32)]
     if ended is None:
-        return Dataset(*(column.T for column in columns))
+        return Dataset(*(column.T for column in columns), step_major=True)
     steps = jnp.arange(horizon, dtype=jnp.int32)[:, None]
     length = jnp.where(ended, steps + 1, horizon).min(axis=0)
     real = steps < length[None]
-    return Dataset(*(jnp.where(real, column, jnp.zeros_like(column)).T for column in (*columns, ended)), length=length)
+    return Dataset(
+        *(jnp.where(real, column, jnp.zeros_like(column)).T for column in (*columns, ended)),
+        length=length,
+        step_major=True,
+    )

@@ -9,11 +9,10 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxrl_pess.core import inputs
-from jaxrl_pess.core.module import Module, field, replace
-from jaxrl_pess.core.status import InputError, Status, require
+from jaxrl_pess.core.module import Module, field
+from jaxrl_pess.core.row_checks import ID_COLUMNS, check_rows, within_length
+from jaxrl_pess.core.status import InputError
 from jaxrl_pess.core.task import Task
-
-_IDS = ("state", "action", "next_state")
 
 
 class Dataset(Module):
@@ -32,6 +31,8 @@ class Dataset(Module):
     weight: Float[Array, "K H"] | None = None
     timed: bool = field(static=True, default=True)
     """Whether column h holds step h. Loose transitions are one column, of unknown steps."""
+    step_major: bool = field(static=True, default=False)
+    """Whether the compiler holds each step's rows side by side, as it does after `collect`. It affects only speed."""
 
     @staticmethod
     def from_episodes(
@@ -94,7 +95,8 @@ class Dataset(Module):
 
         def padded(log: Dataset) -> Dataset:
             ends = jnp.zeros(log.action.shape, bool) if log.terminated is None else log.terminated
-            return jax.tree.map(pad, replace(log, terminated=ends, length=None, weight=log.row_weight))
+            columns = map(pad, (log.state, log.action, log.reward, log.next_state, ends))
+            return Dataset(*columns, weight=pad(log.row_weight), timed=log.timed)
 
         return jax.tree.map(lambda *columns: jnp.stack(columns), *map(padded, logs))
 
@@ -106,12 +108,16 @@ class Dataset(Module):
     def row_weight(self) -> Float[Array, "K H"]:
         """How much each row counts: 0 for padding."""
         weight = jnp.ones(self.action.shape) if self.weight is None else self.weight
-        return weight if self.length is None else jnp.where(_within_length(self), weight, 0)
+        return weight if self.length is None else jnp.where(within_length(self), weight, 0)
+
+    def in_memory_order(self, column: Any) -> Any:
+        """Return an array [K, H] with its axes in the order that is fastest to traverse."""
+        return column.T if self.step_major else column
 
     def check(self, task: Task | None = None) -> Any:
         """Raise `InputError` naming the first bad row; under `jit`, return its status instead."""
         columns = self if inputs.is_traced(self) else jax.tree.map(np.asarray, self)
-        return _check_rows(columns, task)
+        return check_rows(columns, task)
 
 
 def _read_columns(rank: int, **columns: Any) -> dict[str, Any]:
@@ -131,91 +137,8 @@ def _build(given: dict[str, Any], timed: bool) -> Dataset:
     for name in given.keys() & {"terminated", "weight"}:
         inputs.as_shape(name, given[name], given["action"].shape)
     if given["action"].ndim == 2:  # as given, so that a message shows the user's own value
-        _check_rows(Dataset(**given, timed=timed), None)
-    columns = {name: inputs.as_indices(name, given[name]) for name in given.keys() & {*_IDS, "length"}}
+        check_rows(Dataset(**given, timed=timed), None)
+    columns = {name: inputs.as_indices(name, given[name]) for name in given.keys() & {*ID_COLUMNS, "length"}}
     columns |= {name: inputs.as_floats(name, given[name]) for name in given.keys() & {"reward", "weight"}}
     columns |= {name: given[name] != 0 for name in given.keys() & {"terminated"}}
     return Dataset(**jax.tree.map(jnp.asarray, columns), timed=timed)
-
-
-def _within_length(data: Any) -> Any:
-    return data.length[..., None] > np.arange(data.action.shape[-1]).reshape(data.length.ndim * (1,) + (-1,))
-
-
-def _check_rows(data: Any, task: Task | None) -> Any:
-    def row(episode: int, step: int) -> str:
-        return f"episode {episode}, step {step}" if data.timed else f"row {episode}"
-
-    status, real = _check_layout(data, row)
-    padding = real ^ True
-    for name in _IDS:
-        ids = getattr(data, name)
-        size = 2**31 - 1 if task is None else task.num_actions if name == "action" else task.num_states
-        unused = padding | (data.terminated != 0) if name == "next_state" and data.terminated is not None else padding
-        indices = inputs.as_indices(name, ids)
-        remedy = "Actions must be discrete: number them" if name == "action" else "Number the states"
-        status |= require(
-            ((indices >= 0) & (indices < size)) | unused,
-            Status.BAD_INDEX,
-            lambda *at, name=name, ids=ids, size=size, remedy=remedy: (
-                f"The {name} of {row(*at)} is {ids[at]}. "
-                f"{remedy} with whole numbers from 0 to {size - 1:,}{'' if task is None else ', or enlarge the task'}."
-            ),
-        )
-    is_limited = task is not None and task.bounded
-    return status | require(
-        (task.allows_reward(data.reward) if task is not None and is_limited else abs(data.reward) < np.inf) | padding,
-        Status.BAD_REWARD,
-        lambda *at: (
-            f"The reward of {row(*at)} is {data.reward[at]:g}. "
-            + (
-                "It must lie in the task's reward_range ({:g}, {:g}); widen that if the reward is right.".format(
-                    *task.reward_range
-                )
-                if task is not None and is_limited
-                else "Give a finite number, or give the row weight 0."
-            )
-        ),
-    )
-
-
-def _check_layout(data: Any, row: Any) -> tuple[Any, Any]:
-    """Return the status of the lengths, weights and terminations, and which rows are real."""
-    steps = data.action.shape[-1]
-    status, real = 0, True
-    if data.length is not None:
-        length = inputs.as_indices("length", data.length)
-        status |= require(
-            (length >= 0) & (length <= steps),
-            Status.BAD_EPISODE,
-            lambda episode: (
-                f"Episode {episode} has length {data.length[episode]}; give a whole number from 0 to {steps}."
-            ),
-        )
-        real = _within_length(data)
-    if data.weight is not None:
-        status |= require(
-            ((data.weight >= 0) & (data.weight < np.inf)) | (real ^ True),
-            Status.BAD_EPISODE,
-            lambda *at: f"The weight of {row(*at)} is {data.weight[at]}; it must be finite and at least 0.",
-        )
-        real = real & (data.weight > 0)
-    if data.is_padded:
-        status |= require(real.any(), Status.BAD_EPISODE, lambda: "Every row of the log is padding. Give at least one.")
-    if data.terminated is not None:
-        status |= require(
-            (data.terminated == 0) | (data.terminated == 1) | (real ^ True),
-            Status.BAD_EPISODE,
-            lambda *at: f"The terminated flag of {row(*at)} is {data.terminated[at]}; it must be true or false.",
-        )
-        column = np.arange(steps, dtype=np.int32)[None]
-        first_end = steps - (((data.terminated != 0) & real) * (steps - column)).max(axis=1, keepdims=True)
-        status |= require(
-            (first_end >= column) | (real ^ True),
-            Status.BAD_EPISODE,
-            lambda episode, step: (
-                f"Episode {episode} goes on at step {step} after it terminated. "
-                "If those rows are padding, give `length`; if they are another episode, start a new one."
-            ),
-        )
-    return status, real

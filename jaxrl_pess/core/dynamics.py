@@ -10,18 +10,20 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Integer
 
-from jaxrl_pess.core.module import Module
+from jaxrl_pess.core.module import Module, field
+from jaxrl_pess.core.pairs import from_pairs, pair_index
 from jaxrl_pess.ops.arrays import lookup, matmul
 from jaxrl_pess.ops.induction import value_of
 
-# Up to this many actions, one product for all of them is cheaper than gathering the chosen rows.
-_FEW_ACTIONS = 4
+# Up to this many actions or pairs, one product for all of them is cheaper than gathering the chosen rows.
+_FEW_ACTIONS, _FEW_PAIRS = 4, 400
 
 
 class Dynamics(Module):
     """Each pair leads to one of M outcomes: a next state, and whether the episode ends."""
 
-    probability: Float[Array, "#H S A M"]
+    num_states: int = field(static=True)
+    probability: Float[Array, "#H pairs M"]
 
     @abc.abstractmethod
     def expect(self, values: Float[Array, " S"]) -> Float[Array, "S A"]:
@@ -36,12 +38,15 @@ class Dynamics(Module):
         """Return the next state of these outcomes, and whether they end the episode (None if none can)."""
 
     @abc.abstractmethod
-    def dense(self) -> Float[Array, "#H S A S"]:
+    def dense(self) -> Float[Array, "#H pairs S"]:
         """Return the probability of each next state."""
 
     def push(self, mass: Float[Array, "S A"]) -> Float[Array, " S"]:
         """Return where a distribution over pairs is one step later, less the episodes that end."""
         return jax.linear_transpose(self.expect, mass[:, 0])(mass)[0]
+
+    def _chosen(self, rows: Array, action: Array) -> Array:
+        return lookup(rows, pair_index(jnp.arange(self.num_states), action, self.num_states))
 
 
 class Dense(Dynamics):
@@ -50,23 +55,18 @@ class Dense(Dynamics):
     terminal: Bool[Array, "1 S"] | None = None
 
     def expect(self, values: Array) -> Array:
-        states, actions, _ = self.probability.shape
-        return matmul(self._rows(), self._continuing(values)).reshape(states, actions)
+        return from_pairs(matmul(self.probability, self._continuing(values)), self.num_states)
 
     def expect_at(self, values: Array, action: Array) -> Array:
-        states, actions, _ = self.probability.shape
-        if actions <= _FEW_ACTIONS:
+        if len(self.probability) <= max(_FEW_ACTIONS * self.num_states, _FEW_PAIRS):
             return value_of(self.expect(values), action)
-        return matmul(lookup(self._rows(), jnp.arange(states) * actions + action), self._continuing(values))
+        return matmul(self._chosen(self.probability, action), self._continuing(values))
 
     def outcome(self, pair: Array, index: Array) -> tuple[Array, Array | None]:
         return index, None if self.terminal is None else lookup(self.terminal, index)
 
     def dense(self) -> Array:
         return self.probability
-
-    def _rows(self) -> Array:
-        return jax.lax.collapse(self.probability, 0, 2)
 
     def _continuing(self, values: Array) -> Array:
         return values if self.terminal is None else jnp.where(self.terminal, 0, values)
@@ -75,29 +75,25 @@ class Dense(Dynamics):
 class Sparse(Dynamics):
     """Each pair lists its own outcomes."""
 
-    successor: Integer[Array, "#H S A M"]
+    successor: Integer[Array, "#H pairs M"]
     """The next state, plus S where the episode ends: one lookup answers both."""
 
     def expect(self, values: Array) -> Array:
-        return _weigh(self.probability, self.successor, values)
+        return from_pairs(_weigh(self.probability, self.successor, values), self.num_states)
 
     def expect_at(self, values: Array, action: Array) -> Array:
-        states, actions, _ = self.probability.shape
-        chosen = jnp.arange(states) * actions + action
-        probability, successor = (lookup(jax.lax.collapse(x, 0, 2), chosen) for x in (self.probability, self.successor))
-        return _weigh(probability, successor, values)
+        return _weigh(self._chosen(self.probability, action), self._chosen(self.successor, action), values)
 
     def outcome(self, pair: Array, index: Array) -> tuple[Array, Array | None]:
-        states, _, outcomes = self.successor.shape
-        successor = lookup(self.successor.ravel(), pair * outcomes + index)
-        return jnp.where(successor >= states, successor - states, successor), successor >= states
+        successor = lookup(self.successor.ravel(), pair * self.successor.shape[1] + index)
+        ended = successor >= self.num_states
+        return jnp.where(ended, successor - self.num_states, successor), ended
 
     def dense(self) -> Array:
-        states = self.probability.shape[-3]
-        spread = jnp.vectorize(
-            lambda to, p: jnp.zeros(states, p.dtype).at[to % states].add(p), signature="(m),(m)->(s)"
-        )
-        return spread(self.successor, self.probability)
+        def spread(successor: Array, probability: Array) -> Array:
+            return jnp.zeros(self.num_states, probability.dtype).at[successor % self.num_states].add(probability)
+
+        return jnp.vectorize(spread, signature="(m),(m)->(s)")(self.successor, self.probability)
 
 
 def _weigh(probability: Array, successor: Array, values: Array) -> Array:

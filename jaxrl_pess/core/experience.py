@@ -5,6 +5,7 @@ methods that take values expect it gone.
 """
 
 import abc
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -14,11 +15,12 @@ from jaxtyping import Array, Bool, Float, ScalarLike
 
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.module import Module, field
+from jaxrl_pess.core.pairs import pair_index
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.ops.arrays import lookup, matmul
 from jaxrl_pess.ops.induction import scan_steps
-from jaxrl_pess.ops.tally import tally
+from jaxrl_pess.ops.tally import sum_by, tally
 
 _MOST_POOLED_CELLS = 2**22
 # A product visits about this many cells in the time that a scatter takes for one row.
@@ -71,38 +73,23 @@ class Rows(Experience):
     can_end: bool = field(static=True)
 
     def counts(self) -> Array:
-        return self.reduce(lambda rows: _tally(rows, rows.pair, rows.reward, self.num_pairs)[0])
+        return _over_blocks(self.blocks, self.occupied, lambda rows: sum_by(rows.pair, _weight(rows), self.num_pairs))
 
     def least(self, values: Array) -> Array:
         def least_in(rows: _Block) -> Array:
             targets = self._targets(rows, values)
             return jnp.min(targets if rows.weight is None else jnp.where(rows.weight > 0, targets, jnp.inf))
 
-        return self.reduce(least_in, jnp.minimum, jnp.inf)
+        return _over_blocks(self.blocks, self.occupied, least_in, jnp.minimum, jnp.inf)
 
     def targets(self, values: Array, anchor: ScalarLike) -> Targets:
         def sums_in(rows: _Block) -> Targets:
             targets = self._targets(rows, values) - anchor
-            return Targets(*_tally(rows, rows.pair, targets, self.num_pairs), _squares(rows, targets))
+            return Targets(
+                *tally(rows.pair, _weight(rows), targets, self.num_pairs), jnp.sum(_weight(rows) * targets**2)
+            )
 
-        return self.reduce(sums_in)
-
-    def reduce(self, summarise: Callable[[_Block], Any], combine: Any = jnp.add, neutral: float = 0.0) -> Any:
-        """Combine the summaries of all blocks."""
-        first = jax.tree.map(lambda x: x[0], self.blocks)
-        if len(self.blocks.pair) == 1:
-            return summarise(first)
-
-        def add(summary: Any, block: tuple[_Block, Array | None]) -> tuple[Any, None]:
-            rows, occupied = block
-
-            def added() -> Any:
-                return jax.tree.map(combine, summary, summarise(rows))
-
-            return added() if occupied is None else jax.lax.cond(occupied, added, lambda: summary), None
-
-        start = jax.tree.map(lambda x: jnp.full_like(x, neutral), summarise(first))
-        return scan_steps(add, start, (self.blocks, self.occupied), len(self.blocks.pair))[0]
+        return _over_blocks(self.blocks, self.occupied, sums_in)
 
     def _targets(self, rows: _Block, values: Array) -> Array:
         return rows.reward + lookup(_with_end(values, self.can_end), rows.successor)
@@ -111,7 +98,7 @@ class Rows(Experience):
 class Counts(Experience):
     """Counts of each transition, for logs with many rows: a backup is then one product, whatever their number."""
 
-    transitions: Float[Array, "#H pairs successors"]
+    transitions: Float[Array, "#H successors pairs"]
     pair_count: Float[Array, "#H pairs"]
     # Rewards are held as their excess over a logged one, so that a large common offset cannot cancel in float32.
     base_reward: Float[Array, " #H"]
@@ -120,25 +107,6 @@ class Counts(Experience):
     successor_count: Float[Array, "#H successors"]
     successor_excess: Float[Array, "#H successors"]
     successor_least: Float[Array, "#H successors"]
-
-    @staticmethod
-    def from_rows(rows: Rows, successors: int) -> "Counts":
-        """Tally the rows of one step."""
-
-        def least_in(block: _Block) -> Array:
-            rewards = block.reward if block.weight is None else jnp.where(block.weight > 0, block.reward, jnp.inf)
-            least = jnp.full(successors, jnp.inf, rewards.dtype).at[block.successor]
-            return least.min(rewards, mode="promise_in_bounds", wrap_negative_indices=False)
-
-        def sums_in(block: _Block) -> tuple[Array, ...]:
-            cell, excess = block.pair * successors + block.successor, block.reward - base
-            return *_tally(block, cell, excess, rows.num_pairs * successors), _squares(block, excess)
-
-        base = jax.lax.stop_gradient(rows.blocks.reward[0, 0])
-        count, excess, squares = rows.reduce(sums_in)
-        count, excess = count.reshape(-1, successors), excess.reshape(-1, successors)
-        least = rows.reduce(least_in, jnp.minimum, jnp.inf)
-        return Counts(count, count.sum(1), base, excess.sum(1), squares, count.sum(0), excess.sum(0), least)
 
     def counts(self) -> Array:
         return self.pair_count
@@ -149,7 +117,7 @@ class Counts(Experience):
     def targets(self, values: Array, anchor: ScalarLike) -> Targets:
         shift = self._with_end(values) + (self.base_reward - anchor)
         squares = self.excess_squares + jnp.sum(shift * (2 * self.successor_excess + shift * self.successor_count))
-        return Targets(self.pair_count, self.pair_excess + matmul(self.transitions, shift), squares)
+        return Targets(self.pair_count, self.pair_excess + matmul(shift, self.transitions), squares)
 
     def _with_end(self, values: Array) -> Array:
         return _with_end(values, len(self.successor_count) > len(values))
@@ -162,29 +130,18 @@ def arrange(task: Task, data: Dataset, *, pooled: bool, with_rewards: bool = Tru
     """
     pooled = pooled or not data.timed
     _check_steps(task, data, pooled)
+    rows, steps = _read_rows(task, data, with_rewards), 1 if pooled else task.horizon
+    count, can_end = rows.pair.size if pooled else len(rows.pair), data.terminated is not None
+    successors = task.num_states + can_end
+    cells, reuses = task.num_pairs * successors, min(task.horizon, _CELLS_PER_ROW) if pooled else 1
+    if cells <= count or cells <= min(reuses * count, _MOST_POOLED_CELLS):
+        return _count(rows, data, (steps, successors, task.num_pairs))
 
-    def index(ids: Array, size: int) -> Array:
-        return jnp.minimum(ids.T.astype(jnp.uint32), size - 1)
-
-    can_end = data.terminated is not None
-    successor = index(data.next_state, task.num_states)
-    rows = _Block(
-        index(data.state, task.num_states) * task.num_actions + index(data.action, task.num_actions),
-        data.reward.T.astype(float) if with_rewards else jnp.zeros(successor.shape),
-        successor if data.terminated is None else jnp.where(data.terminated.T, task.num_states, successor),
-        data.row_weight.T if data.is_padded else None,
-    )
-    if rows.weight is not None:
-        rows = rows._replace(reward=jnp.where(rows.weight > 0, rows.reward, 0))
-    rows = jax.tree.map(lambda x: x.reshape(1, -1), rows) if pooled else _pad(rows, 0, task.horizon)
-
-    count, successors = rows.pair.shape[1], task.num_states + can_end
-    cells = task.num_pairs * successors
-    reuses = min(task.horizon, _CELLS_PER_ROW) if pooled else 1
-    is_dense = cells <= count or cells <= min(reuses * count, _MOST_POOLED_CELLS)
-    blocks, occupied = _in_blocks(rows, cells if is_dense else task.num_pairs, compact=reuses > 1 and not is_dense)
-    sparse = Rows(blocks, occupied, task.num_pairs, can_end)
-    return map_steps(lambda rows: Counts.from_rows(rows, successors), sparse) if is_dense else sparse
+    if pooled:
+        rows = jax.tree.map(lambda x: data.in_memory_order(x).reshape(1, -1), rows)
+    else:
+        rows = _pad(jax.tree.map(jnp.transpose, rows), 0, steps)
+    return Rows(*_in_blocks(rows, task.num_pairs, compact=reuses > 1), task.num_pairs, can_end)
 
 
 def map_steps(function: Callable[[Any], Any], per_step: Any) -> Any:
@@ -192,6 +149,71 @@ def map_steps(function: Callable[[Any], Any], per_step: Any) -> Any:
     if len(jax.tree.leaves(per_step)[0]) > 1:
         return jax.vmap(function)(per_step)
     return jax.tree.map(lambda x: jnp.expand_dims(x, 0), function(jax.tree.map(lambda x: x[0], per_step)))
+
+
+def _read_rows(task: Task, data: Dataset, with_rewards: bool) -> _Block:
+    def index(ids: Array, size: int) -> Array:
+        return jnp.minimum(ids.astype(jnp.uint32), size - 1)
+
+    successor = index(data.next_state, task.num_states)
+    reward = data.reward.astype(float) if with_rewards else jnp.zeros(successor.shape)
+    return _Block(
+        pair_index(index(data.state, task.num_states), index(data.action, task.num_actions), task.num_states),
+        jnp.where(data.row_weight > 0, reward, 0) if data.is_padded else reward,
+        successor if data.terminated is None else jnp.where(data.terminated, task.num_states, successor),
+        data.row_weight if data.is_padded else None,
+    )
+
+
+def _count(rows: _Block, data: Dataset, shape: tuple[int, int, int]) -> Counts:
+    """Tally rows [K, H] into cells [steps, successors, pairs], all steps in one pass."""
+    steps, successors, pairs = shape
+    base = jax.lax.stop_gradient(rows.reward[0, 0])
+    squares = _weight(rows) * (rows.reward - base) ** 2
+    squares = squares.sum()[None] if steps == 1 else jnp.pad(squares.sum(axis=0), (0, steps - squares.shape[1]))
+    rows = jax.tree.map(lambda x: data.in_memory_order(x).reshape(1, -1), rows)
+    if steps > 1:
+        step = data.in_memory_order(jnp.indices(data.action.shape, jnp.uint32)[1]).reshape(1, -1)
+        rows = rows._replace(successor=rows.successor + successors * step)
+    blocks = jax.tree.map(lambda x: x[0], _in_blocks(rows, math.prod(shape), steps=steps)[0])
+
+    def least_in(block: _Block) -> Array:
+        rewards = block.reward if block.weight is None else jnp.where(block.weight > 0, block.reward, jnp.inf)
+        least = jnp.full(steps * successors, jnp.inf, rewards.dtype).at[block.successor]
+        return least.min(rewards, mode="promise_in_bounds", wrap_negative_indices=False).reshape(steps, successors)
+
+    def sums_in(block: _Block) -> tuple[Array, Array]:
+        return tally(block.successor * pairs + block.pair, _weight(block), block.reward - base, math.prod(shape))
+
+    count, excess = (x.reshape(shape) for x in _over_blocks(blocks, None, sums_in))
+    least = _over_blocks(blocks, None, least_in, jnp.minimum, jnp.inf)
+    return Counts(
+        count, count.sum(1), jnp.full(steps, base), excess.sum(1), squares, count.sum(2), excess.sum(2), least
+    )
+
+
+def _over_blocks(
+    blocks: _Block,
+    occupied: Array | None,
+    summarise: Callable[[_Block], Any],
+    combine: Any = jnp.add,
+    neutral: float = 0.0,
+) -> Any:
+    """Combine the summaries of all occupied blocks."""
+    first = summarise(jax.tree.map(lambda x: x[0], blocks))
+    if len(blocks.pair) == 1:
+        return first
+
+    def add(summary: Any, block: tuple[_Block, Array | None]) -> tuple[Any, None]:
+        rows, occupied = block
+
+        def added() -> Any:
+            return jax.tree.map(combine, summary, summarise(rows))
+
+        return added() if occupied is None else jax.lax.cond(occupied, added, lambda: summary), None
+
+    start = jax.tree.map(lambda x: jnp.full_like(x, neutral), first)
+    return scan_steps(add, start, (blocks, occupied), len(blocks.pair))[0]
 
 
 def _check_steps(task: Task, data: Dataset, pooled: bool) -> None:
@@ -204,13 +226,13 @@ def _check_steps(task: Task, data: Dataset, pooled: bool) -> None:
         )
 
 
-def _in_blocks(rows: _Block, sums: int, compact: bool) -> tuple[_Block, Array | None]:
+def _in_blocks(rows: _Block, sums: int, *, steps: int = 1, compact: bool = False) -> tuple[_Block, Array | None]:
     """Cut each step's rows into equal blocks, long enough to pay for adding up `sums` numbers after each."""
-    steps, count = rows.pair.shape
-    blocks = -(-count // max(min(4 * sums, 65_536), sums, 4096))
+    groups, count = rows.pair.shape
+    blocks = -(-count // max(min(4 * sums, 65_536), sums, 4096 * steps))
     skips = compact and blocks > 1 and rows.weight is not None
     rows = _pad(_real_rows_first(rows) if skips else rows, 1, blocks * -(-count // blocks))
-    rows = jax.tree.map(lambda x: x.reshape(steps, blocks, -1), rows)
+    rows = jax.tree.map(lambda x: x.reshape(groups, blocks, -1), rows)
     return rows, rows.weight[:, :, 0] > 0 if skips else None
 
 
@@ -227,7 +249,7 @@ def _pad(rows: _Block, axis: int, length: int) -> _Block:
     missing = length - rows.pair.shape[axis]
     if not missing:
         return rows
-    rows = rows._replace(weight=jnp.ones_like(rows.reward) if rows.weight is None else rows.weight)
+    rows = rows._replace(weight=_weight(rows))
     return jax.tree.map(lambda x: jnp.pad(x, [(0, missing * (axis == 0)), (0, missing * (axis == 1))]), rows)
 
 
@@ -235,9 +257,5 @@ def _with_end(values: Array, can_end: bool) -> Array:
     return jnp.pad(values, (0, 1)) if can_end else values
 
 
-def _tally(rows: _Block, group: Array, value: Array, size: int) -> tuple[Array, Array]:
-    return tally(group, jnp.ones_like(value) if rows.weight is None else rows.weight, value, size)
-
-
-def _squares(rows: _Block, value: Array) -> Array:
-    return jnp.sum(value**2 if rows.weight is None else rows.weight * value**2)
+def _weight(rows: _Block) -> Array:
+    return jnp.ones_like(rows.reward) if rows.weight is None else rows.weight

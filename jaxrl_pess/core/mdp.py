@@ -10,6 +10,7 @@ from jaxrl_pess.core import inputs
 from jaxrl_pess.core.dynamics import Dense, Dynamics, Sparse
 from jaxrl_pess.core.module import Module, replace
 from jaxrl_pess.core.noise import Noise
+from jaxrl_pess.core.pairs import from_pairs, to_pairs
 from jaxrl_pess.core.status import InputError, Status, require
 from jaxrl_pess.core.task import Task
 
@@ -47,7 +48,7 @@ class MDP(Module):
     """What a learner may know: the sizes, reward range, discount, feasible actions and start distribution."""
     dynamics: Dynamics
     mean_rewards: Float[Array, "#H S A"]
-    outcome_rewards: Float[Array, "#H S A M"] | None
+    outcome_rewards: Float[Array, "#H pairs M"] | None
     noise: Noise | None
 
     def __init__(
@@ -117,7 +118,7 @@ class MDP(Module):
         if feasible is not None:
             probability = xp.where(allowed[None, :, :, None], probability, 0)
         self.dynamics, successor_status = _build_dynamics(xp, transitions, probability, ends)
-        self.outcome_rewards = None if transition_rewards is None else jnp.asarray(paid)
+        self.outcome_rewards = None if transition_rewards is None else jnp.asarray(to_pairs(paid, 1))
         self.mean_rewards = jnp.asarray(paid[..., 0] if transition_rewards is None else (probability * paid).sum(-1))
         self.noise = noise
         self.task = replace(task, status=task.status | status | successor_status)
@@ -147,7 +148,7 @@ class MDP(Module):
     @property
     def transitions(self) -> Float[Array, "*H S A S"]:
         """Next-state probabilities as a dense array, with a step axis only if they vary."""
-        dense = self.dynamics.dense()
+        dense = from_pairs(self.dynamics.dense(), self.num_states, axis=-2)
         return dense.squeeze(-4) if dense.shape[-4] == 1 else dense
 
     @property
@@ -194,9 +195,10 @@ def _check_rows(xp: Any, probability: Any, paid: Any, terminal: Any, feasible: A
 
 
 def _build_dynamics(xp: Any, transitions: Any, probability: Any, terminal: Any) -> tuple[Dynamics, Any]:
-    if not isinstance(transitions, Outcomes):
-        return Dense(jnp.asarray(probability), None if terminal is None else jnp.asarray(terminal[None])), 0
     steps, states = probability.shape[:2]
+    rows = jnp.asarray(to_pairs(probability, 1))
+    if not isinstance(transitions, Outcomes):
+        return Dense(states, rows, None if terminal is None else jnp.asarray(terminal[None])), 0
     next_state = inputs.as_indices("next_state", transitions.next_state)
     next_state = xp.where(
         probability > 0, inputs.with_step_axis("next_state", next_state, steps, probability.shape[1:]), 0
@@ -213,4 +215,4 @@ def _build_dynamics(xp: Any, transitions: Any, probability: Any, terminal: Any) 
         ends = inputs.with_step_axis("terminated", ends, steps, probability.shape[1:])
     if terminal is not None:
         ends = ends | xp.asarray(terminal)[next_state]
-    return Sparse(jnp.asarray(probability), jnp.asarray(next_state + states * ends, jnp.uint32)), status
+    return Sparse(states, rows, jnp.asarray(to_pairs(next_state + states * ends, 1), jnp.uint32)), status

@@ -1,8 +1,10 @@
 """Failure as data: one check raises an error on the host, and sets a flag in compiled code."""
 
 import enum
-from collections.abc import Callable
-from typing import Any
+import operator
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -55,15 +57,31 @@ _ADVICE = {
 }
 
 
-def require(holds: Any, flag: Status, explain: Callable[..., str] | None = None) -> Any:
-    """Check a condition at every index, and return the status.
+class Check(NamedTuple):
+    """A condition that must hold at every index, and how to explain the first index where it does not."""
 
-    A traced condition gives `flag` where it fails. A known one raises `explain(*first failing index)`.
-    """
-    if isinstance(holds, jax.core.Tracer):
-        return jnp.where(jnp.all(holds), jnp.int32(0), jnp.int32(flag))
-    holds = np.asarray(holds)
-    if not holds.all():
-        first = map(int, np.unravel_index(holds.argmin(), holds.shape))
-        raise InputError(explain(*first) if explain else flag.advice)
-    return 0
+    holds: Any
+    flag: Status
+    explain: Callable[..., str] | None = None
+
+
+def require(holds: Any, flag: Status, explain: Callable[..., str] | None = None) -> Any:
+    """Return the status of one check: a traced condition gives `flag` if it fails, and a known one raises."""
+    return require_all([Check(holds, flag, explain)])
+
+
+def require_all(checks: Sequence[Check]) -> Any:
+    """Like `require`, for conditions of one shape. Traced ones are all tested in a single pass."""
+    failures = []
+    for holds, flag, explain in checks:
+        if isinstance(holds, jax.core.Tracer):
+            failures.append(jnp.where(holds, np.int32(0), np.int32(flag)))
+        elif not np.all(holds):
+            first = map(int, np.unravel_index(np.argmin(np.asarray(holds)), np.shape(holds)))
+            raise InputError(explain(*first) if explain else flag.advice)
+    if not failures:
+        return 0
+    flags, zero = reduce(operator.or_, failures), np.int32(0)
+    # A CPU stores the input of a plain reduction and reduces it in stages; one of two operands is fused instead.
+    twice = jax.lax.reduce((flags, flags), (zero, zero), lambda a, b: (a[0] | b[0], a[1] | b[1]), range(flags.ndim))
+    return twice[0] | twice[1]

@@ -11,6 +11,7 @@ from jaxrl_pess.core import inputs
 from jaxrl_pess.core.experience import Targets
 from jaxrl_pess.core.interfaces import Estimate, Estimator
 from jaxrl_pess.core.module import Module, replace
+from jaxrl_pess.core.pairs import to_pairs
 from jaxrl_pess.core.status import InputError, Status, require
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.ops import packed
@@ -26,8 +27,9 @@ _LEAST_COVERAGE = 1e-3
 
 
 class _Fit(NamedTuple):
+    gram: Array
     solver: Array
-    """Λ⁻¹, packed, or the Cholesky factor of Λ."""
+    """Λ⁻¹, or for many features the Cholesky factor of Λ."""
     width: Array
     ridge: ScalarLike
 
@@ -63,7 +65,7 @@ class Linear(Estimator):
             table = inputs.as_floats("features", on_grid(jnp.arange(task.num_states), jnp.arange(task.num_actions)))
         size = table.shape[-1]
         table = inputs.as_shape("features", jnp.asarray(table, float), (task.num_states, task.num_actions, size))
-        rows = table.reshape(-1, size)
+        rows = to_pairs(table)
         packs = size <= _MOST_PACKED_FEATURES and rows.size * size // 2 <= _MOST_PACKED_ENTRIES
         return replace(self, features=rows, outer=packed.packed_outer(rows) if packs else None), _check_finite(table)
 
@@ -76,25 +78,21 @@ class Linear(Estimator):
 
     def fit(self, count: Array, ridge: ScalarLike) -> tuple[_Fit, Any]:
         if self.outer is None:
-            solver = ridge_factor(ridge_gram(self.features, count, ridge))
+            gram = ridge_gram(self.features, count, ridge)
+            solver = ridge_factor(gram)
             width, sound = elliptical_bonus(solver, self.features), ~jnp.isnan(solver[0, 0])
         else:
-            gram = matmul(count, self.outer) + ridge * packed.packed_identity(self.features.shape[1]).astype(
-                count.dtype
-            )
-            solver = packed.packed_inverse(gram)
-            width = safe_sqrt(packed.packed_quadratic(solver, self.outer))
-            sound = resolvable(packed.packed_diagonal(gram), packed.packed_diagonal(solver))
-        return _Fit(solver, width, ridge), jnp.where(sound, jnp.int32(0), jnp.int32(Status.ILL_CONDITIONED))
+            diagonal = packed.packed_identity(self.features.shape[1]).astype(count.dtype)
+            triangle = matmul(count, self.outer) + ridge * diagonal
+            inverse = packed.packed_inverse(triangle)
+            width = safe_sqrt(packed.packed_quadratic(inverse, self.outer))
+            gram, solver = packed.unpack(triangle), packed.unpack(inverse)
+            sound = resolvable(jnp.diag(gram), jnp.diag(solver))
+        return _Fit(gram, solver, width, ridge), jnp.where(sound, jnp.int32(0), jnp.int32(Status.ILL_CONDITIONED))
 
     def predict(self, fit: _Fit, targets: Targets) -> Estimate:
         count, total, squares = targets
-        weights = self._solve(fit, matmul(total, self.features))
-        # One step of refinement wins back the digits that forming Λ loses in float32.
-        residual = total - count * matmul(self.features, weights)
-        weights += self._solve(fit, matmul(residual, self.features) - fit.ridge * weights)
-        mean = matmul(self.features, weights)
-
+        mean = matmul(self.features, self._solve(fit, matmul(total, self.features)))
         gain = safe_divide(self._squared_norms(), fit.ridge * fit.width**2) - 1
         return Estimate(
             mean=mean,
@@ -105,7 +103,11 @@ class Linear(Estimator):
         )
 
     def _solve(self, fit: _Fit, moment: Array) -> Array:
-        return ridge_solve(fit.solver, moment) if self.outer is None else matmul(packed.unpack(fit.solver), moment)
+        if self.outer is None:
+            return ridge_solve(fit.solver, moment)
+        # One step of refinement makes a product with the inverse as accurate as a solve.
+        rough = matmul(fit.solver, moment)
+        return rough + matmul(fit.solver, moment - matmul(fit.gram, rough))
 
     def _squared_norms(self) -> Array:
         return jnp.sum(self.features**2, axis=1)

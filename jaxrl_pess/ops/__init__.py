@@ -8,7 +8,7 @@ from jaxrl_pess.ops.induction import backward_induction, greedy
 from jaxrl_pess.ops.mirror import mirror_step
 from jaxrl_pess.ops.packed import packed_inverse, packed_outer, packed_quadratic, unpack
 from jaxrl_pess.ops.ridge import ridge_factor, ridge_gram, ridge_solve
-from jaxrl_pess.ops.tally import tally
+from jaxrl_pess.ops.tally import sum_by, tally
 
 __all__ = [
     "alias_draw",
@@ -27,6 +27,7 @@ __all__ = [
     "ridge_factor",
     "ridge_gram",
     "ridge_solve",
+    "sum_by",
     "tally",
     "to_uniform",
     "unpack",

@@ -1,5 +1,7 @@
 """Array primitives with the precision, indexing and gradients that the kernels rely on."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Integer, Shaped
@@ -7,7 +9,11 @@ from jaxtyping import Array, ArrayLike, Float, Integer, Shaped
 
 def matmul(left: ArrayLike, right: ArrayLike) -> Array:
     """Return `left @ right` at full precision. A plain `@` rounds to TF32 on recent GPUs."""
-    return jnp.matmul(left, right, precision=jax.lax.Precision.HIGHEST)
+    highest = partial(jnp.matmul, precision=jax.lax.Precision.HIGHEST)
+    if jax.__version_info__ < (0, 11) or jnp.result_type(left, right) != jnp.float32:
+        return highest(left, right)
+    # Newer CPU compilers take HIGHEST to fix the order of the sum too, which makes a matrix-vector product 10 times slower.
+    return jax.lax.platform_dependent(left, right, cpu=partial(jnp.matmul, precision="F32_F32_F32"), default=highest)
 
 
 def lookup(table: Shaped[Array, "rows *entry"], index: Integer[Array, "..."]) -> Array:

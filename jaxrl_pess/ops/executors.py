@@ -1,5 +1,6 @@
 """Run the stages of a function over a batch: on CPU cores, on accelerators, or inside a trace."""
 
+import math
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -14,10 +15,15 @@ from jax.sharding import PartitionSpec
 from jaxrl_pess.ops.staging import Stages
 
 # Sizes are set against the largest array of one example, of which several are alive at a time.
-_CACHE_BYTES = 2**18
+_CACHE_BYTES = 2**19
 _MOST_PER_CPU_CHUNK = 64
-_BYTES_PER_CALL = 2**23
+# Each call touches fresh memory, which is slow, so a call does much work unless its inputs or outputs are large.
+_WORK_BYTES_PER_CALL, _INPUT_BYTES_PER_CALL, _OUTPUT_BYTES_PER_CALL = 2**27, 2**27, 2**18
+# XLA reads a host buffer in place only if it starts on such a boundary.
+_ALIGNMENT = 64
 _SHARE_OF_DEVICE_MEMORY = 1 / 32
+# Every core already has a chunk of its own, so splitting each operation across cores would only add hand-overs.
+_CPU_OPTIONS = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner", "xla_cpu_multi_thread_eigen": False}
 
 
 def chunk_size(stages: Stages) -> int:
@@ -74,14 +80,21 @@ class OnCores:
 
     def __init__(self, stages: Stages, chunk: int) -> None:
         self._chunk = chunk
-        self._window = chunk * max(_BYTES_PER_CALL // (chunk * max(stages.largest_bytes, 1024)), 1)
         self._results: list[Any] = [var.aval for var in stages.body.outvars]
-        self._loop = jax.jit(partial(_run_window, stages, chunk))
+        fitting = min(
+            _WORK_BYTES_PER_CALL // stages.largest_bytes,
+            _INPUT_BYTES_PER_CALL // max(stages.input_bytes, 1),
+            _OUTPUT_BYTES_PER_CALL // max(stages.output_bytes, 16),
+        )
+        self._window = chunk * max(fitting // chunk, 1)
+        self._loop = jax.jit(partial(_run_window, stages, chunk), compiler_options=_CPU_OPTIONS)
         self._compiled: Any = None
 
     def __call__(self, prepared: Sequence[Any], mapped: Sequence[Any]) -> list[Any]:
         count, uses_x64 = len(mapped[0]), jax.config.read("jax_enable_x64")
-        inputs = [np.asarray(_to_words(x)) for x in mapped]
+        words = [np.asarray(_to_words(x)) for x in mapped]
+        # A loop that slices an array of three or more axes and then flattens it does not vectorise.
+        inputs = [x.reshape(count, math.prod(x.shape[1:])) for x in words]
         if self._compiled is None:
             windows = [jax.ShapeDtypeStruct((self._window, *x.shape[1:]), x.dtype) for x in inputs]
             self._compiled = self._loop.lower(prepared, windows, np.int32(0)).compile()
@@ -93,7 +106,7 @@ class OnCores:
 
         def run(start: int) -> None:
             size = min(stride, count - start)
-            windows = [_pad(x[start : start + self._window], self._window) for x in inputs]
+            windows = [self._window_at(x, start, size) for x in inputs]
             with jax.enable_x64(uses_x64):  # the setting is local to a thread
                 results = self._compiled(prepared, windows, np.int32(-(-size // self._chunk)))
             for output, result in zip(outputs, results, strict=True):
@@ -102,6 +115,17 @@ class OnCores:
         starts = range(0, count, stride)
         list((map if len(starts) == 1 else _threads().map)(run, starts))
         return [_from_words(x, aval) for x, aval in zip(jax.device_put(outputs), self._results, strict=True)]
+
+    def _window_at(self, x: np.ndarray, start: int, size: int) -> np.ndarray:
+        """Return a window whose first rows are x[start : start + size], padded to a whole chunk."""
+        view = x[start : start + self._window]
+        if len(view) == self._window and view.flags.c_contiguous and view.ctypes.data % _ALIGNMENT == 0:
+            return view
+        raw = np.empty(self._window * x[0].nbytes + _ALIGNMENT, np.uint8)
+        window = np.ndarray((self._window, *x.shape[1:]), x.dtype, raw, offset=-raw.ctypes.data % _ALIGNMENT)
+        window[:size] = view[:size]
+        window[size : size + -size % self._chunk] = view[0]
+        return window
 
 
 def _run_window(stages: Stages, chunk: int, prepared: Sequence[Any], windows: list[Any], chunks: Any) -> list[Any]:
@@ -131,13 +155,18 @@ def _pad(x: Any, length: int) -> Any:
 
 def _to_words(x: Any) -> Any:
     """NumPy cannot hold typed keys, so they travel as their integer words."""
-    return jax.random.key_data(x) if jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key) else x
+    return jax.random.key_data(x) if _is_key(x) else x
 
 
 def _from_words(x: Any, aval: Any) -> Any:
-    return (
-        jax.random.wrap_key_data(x, dtype=aval.dtype) if jax.dtypes.issubdtype(aval.dtype, jax.dtypes.prng_key) else x
-    )
+    """Restore a stack of values of type `aval`."""
+    if _is_key(aval):
+        return jax.random.wrap_key_data(x.reshape(len(x), *aval.shape, -1), dtype=aval.dtype)
+    return x.reshape(len(x), *aval.shape)
+
+
+def _is_key(x: Any) -> bool:
+    return jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key)
 
 
 def _cores() -> int:

@@ -8,9 +8,6 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, Integer
 
-# Up to this many actions, comparing columns one by one beats a reduction along a short axis.
-_UNROLLED_ACTIONS = 16
-
 
 def backward_induction(
     backup: Callable[[Any, Any], tuple[Any, Any]], final_values: Any, per_step: Any, horizon: int
@@ -52,21 +49,11 @@ def _vary_like(start: Array, result: Any) -> Array:
 def greedy(q: Float[Array, "S A"]) -> tuple[Float[Array, " S"], Int[Array, " S"]]:
     """Return each state's largest value and the lowest action that attains it. A NaN makes the value NaN."""
     chex.assert_rank(q, 2)
-    actions = q.shape[1]
-    if actions > _UNROLLED_ACTIONS:
-        best = q.max(axis=1)
-        return best, jnp.where(q < best[:, None], actions, jnp.arange(actions, dtype=jnp.int32)[None]).min(axis=1)
-    best, choice = q[:, 0], jnp.zeros(len(q), jnp.int32)
-    for action in range(1, actions):
-        best, choice = jnp.maximum(best, q[:, action]), jnp.where(q[:, action] > best, action, choice)
-    return best, choice
+    # With actions as the outer axis, both reductions vectorise across states. `argmax` does not.
+    best, actions = q.T.max(axis=0), jnp.arange(q.shape[1], dtype=jnp.int32)[:, None]
+    return best, jnp.where(best[None] > q.T, len(actions) - 1, actions).min(axis=0)
 
 
 def value_of(q: Float[Array, "S A"], action: Integer[Array, " S"]) -> Float[Array, " S"]:
     """Return q[s, action[s]] for each state s."""
-    if q.shape[1] > _UNROLLED_ACTIONS:
-        return jnp.take_along_axis(q, action[:, None], axis=1, mode="clip")[:, 0]
-    value = q[:, 0]
-    for other in range(1, q.shape[1]):
-        value = jnp.where(action == other, q[:, other], value)
-    return value
+    return jnp.where(jnp.arange(q.shape[1])[:, None] == action[None], q.T, 0).sum(axis=0)

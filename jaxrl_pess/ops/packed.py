@@ -31,11 +31,6 @@ def unpack(packed: Float[Array, " packed"]) -> Float[Array, "d d"]:
     return lookup(packed, jnp.asarray(_positions(_side(len(packed)))))
 
 
-def packed_diagonal(packed: Float[Array, " packed"]) -> Float[Array, " d"]:
-    """Return the diagonal."""
-    return lookup(packed, jnp.asarray(np.diag(_positions(_side(len(packed))))))
-
-
 def packed_quadratic(packed: Float[Array, " packed"], outer: Float[Array, "n packed"]) -> Float[Array, " n"]:
     """Return φᵀMφ for each row of `outer = packed_outer(features)`."""
     multiplicity = np.where(packed_identity(_side(len(packed))), 1, 2).astype(packed.dtype)

@@ -24,6 +24,8 @@ class Stages:
     constants: list[Any]
     prologue: Jaxpr
     body: Jaxpr
+    input_bytes: int
+    output_bytes: int
     largest_bytes: int
     """The size of the largest array that one example reads or makes for itself."""
 
@@ -63,7 +65,8 @@ def split(closed: Any, is_mapped: Sequence[bool]) -> Stages:
     body, used = assemble(offered + mapped, inside, results, [False] * len(offered) + [True] * len(mapped))
     handed = [var for var, flag in zip(offered, used, strict=False) if flag]
     prologue, _ = assemble([*constants, *shared], before, handed, [True] * (len(constants) + len(shared)))
-    return Stages(list(constants.values()), prologue, body, max(_own_sizes(body, set(handed)), default=1))
+    sizes = sum(map(_size, mapped)), sum(map(_size, results)), max(1, *_own_sizes(body, set(handed)))
+    return Stages(list(constants.values()), prologue, body, *sizes)
 
 
 def _inline(closed: Any, arguments: Sequence[Atom], equations: list[JaxprEqn], constants: dict[Var, Any]) -> list[Atom]:
@@ -109,6 +112,6 @@ def _variables(atoms: Sequence[Atom]) -> list[Var]:
     return [atom for atom in atoms if isinstance(atom, Var)]
 
 
-def _size(var: Var) -> int:
+def _size(var: Atom) -> int:
     aval: Any = var.aval
     return math.prod(aval.shape) * aval.dtype.itemsize if hasattr(aval, "dtype") else 0

@@ -8,25 +8,42 @@ from jaxtyping import Array, Float, Integer
 
 from jaxrl_pess.ops.lanes import from_lanes
 
+# From this many rows, a CPU does better with a scatter for each example than with one for the whole chunk.
+_MANY_ROWS = 512
+
+
+def sum_by(group: Integer[Array, " n"], value: Float[Array, " n"], size: int) -> Float[Array, " groups"]:
+    """Return Σ value for each of `size` groups. Groups must lie in [0, size)."""
+    on_lanes = partial(jax.lax.platform_dependent, cpu=partial(_on_cpu, size=size), default=partial(_flat, size=size))
+    return from_lanes(on_lanes)(group.astype(jnp.int32), value)
+
 
 def tally(
     group: Integer[Array, " n"], weight: Float[Array, " n"], value: Float[Array, " n"], size: int
 ) -> tuple[Float[Array, " groups"], Float[Array, " groups"]]:
     """Return Σ weight and Σ weight·value for each of `size` groups. Groups must lie in [0, size)."""
-    return from_lanes(partial(_tally_lanes, size=size))(group.astype(jnp.uint32), weight, weight * value)
 
-
-def _tally_lanes(group: Array, weight: Array, amount: Array, size: int) -> tuple[Array, Array]:
-    lanes = len(group)
-    slot = (group + jnp.arange(lanes, dtype=jnp.uint32)[:, None] * size).ravel()
-
-    def scatter(updates: Array) -> Array:
-        sums = jnp.zeros(lanes * size, updates.dtype).at[slot]
-        return sums.add(updates.ravel(), mode="promise_in_bounds", wrap_negative_indices=False).reshape(lanes, size)
-
-    def as_one_complex_sum() -> tuple[Array, Array]:
+    def as_complex(group: Array, weight: Array, amount: Array) -> tuple[Array, Array]:
         # A CPU scatter costs the same per row whatever it adds, so the second sum comes free.
-        sums = scatter(jax.lax.complex(weight, amount))
+        sums = _on_cpu(group, jax.lax.complex(weight, amount), size)
         return sums.real, sums.imag
 
-    return jax.lax.platform_dependent(cpu=as_one_complex_sum, default=lambda: (scatter(weight), scatter(amount)))
+    def separately(group: Array, weight: Array, amount: Array) -> tuple[Array, Array]:
+        return _flat(group, weight, size), _flat(group, amount, size)
+
+    on_lanes = partial(jax.lax.platform_dependent, cpu=as_complex, default=separately)
+    return from_lanes(on_lanes)(group.astype(jnp.int32), weight, weight * value)
+
+
+def _on_cpu(group: Array, updates: Array, size: int) -> Array:
+    if len(group) == 1 or group.shape[1] < _MANY_ROWS:
+        return _flat(group, updates, size)
+    return jax.lax.map(lambda lane: _flat(*lane, size), (group[:, None], updates[:, None]))[:, 0]
+
+
+def _flat(group: Array, updates: Array, size: int) -> Array:
+    """Sum all lanes in one scatter."""
+    lanes = len(group)
+    slot = (group + jnp.arange(lanes, dtype=jnp.int32)[:, None] * size).ravel()
+    sums = jnp.zeros(lanes * size, updates.dtype).at[slot]
+    return sums.add(updates.ravel(), mode="promise_in_bounds", wrap_negative_indices=False).reshape(lanes, size)
