@@ -20,7 +20,10 @@ def main() -> int:
     parser.add_argument("--drawn", type=int, default=3, help="random shapes for each job, beside the fixed ones")
     parser.add_argument("--seed", type=int, default=0, help="draws the random shapes")
     parser.add_argument("--scale", action="store_true", help="instead, time the long runs and report their peak memory")
+    parser.add_argument("--quality", action="store_true", help="instead, score the default algorithms on six problems")
     options = parser.parse_args()
+    if options.quality:
+        return _quality()
     return _scale() if options.scale else _compare(options.jobs, options.seed, options.drawn)
 
 
@@ -58,6 +61,30 @@ def _scale() -> int:
         print(
             f"{name}: {seconds:.1f} s, peak host memory {megabytes:,.0f} MB, mean suboptimality {mean:.4f}", flush=True
         )
+    return 0
+
+
+def _quality() -> int:
+    import numpy as np
+
+    import jaxrl_pess as jp
+    from benchmarks import quality
+
+    def show(name: str, scores: np.ndarray) -> None:
+        print(
+            f"{name:16}",
+            *(f"{each.mean():14.2f} ({(each > 1).mean():5.1%})" for each in scores.swapaxes(0, 1)),
+            flush=True,
+        )
+
+    algorithms = {"PEVI": jp.PEVI(), "plug-in": jp.PlugIn(), "cloning": jp.BehaviourCloning()}
+    print("Mean score (share of runs worse than the logger)")
+    print(" " * 16, *(f"{name:>22}" for name in algorithms))
+    everything = []
+    for name, scores in quality.table(list(algorithms.values()), replications=100):
+        show(name, scores)
+        everything.append(scores)
+    show("all six", np.concatenate(everything))
     return 0
 
 

@@ -71,26 +71,27 @@ def _collect(key: Array, mdp: MDP, behaviour: Policy, status: Any, episodes: int
     # Bits are made in bulk: fused into the loop's lookups, the generator would not vectorise.
     bits = random_bits(key, 3 * horizon + 1, episodes)
     start_bits, (first_bits, second_bits, noise_bits) = bits[-1], jnp.split(bits[:-1], 3)
+    variates = None if mdp.noise is None else mdp.noise.variate(to_uniform(noise_bits, rewards.dtype))
 
     # The loop stores one word for a row's state, action and outcome, which keeps a log in the cache for longer.
     def decode(word: Array) -> tuple[Array, Array, Array]:
         return word // cell_width, word // outcome_width & action_width - 1, word & outcome_width - 1
 
-    def advance(state: Array, step: tuple[_Sampler, Dynamics, Array, list[Array]]) -> tuple[Array, Any]:
-        sampler, dynamics, rewards, bits = step
+    def advance(state: Array, step: tuple[_Sampler, Dynamics, Array, list[Array], Any]) -> tuple[Array, Any]:
+        sampler, dynamics, rewards, bits, variates = step
         word = state * cell_width + sampler.draw(state, bits)
         _, action, outcome = decode(word)
         pair = pair_index(state, action, mdp.num_states)
         next_state, ended = dynamics.outcome(pair, outcome)
         reward = lookup(rewards, pair if mdp.outcome_rewards is None else pair * outcomes + outcome)
+        reward = reward if mdp.noise is None else mdp.noise.apply(variates, reward)
         return next_state, (word, reward, None if next_state is outcome else next_state, ended)
 
     start = alias_draw(alias_table(mdp.initial[None]), jnp.uint32(0), start_bits)
-    per_step = _Sampler.build(behaviour.table, mdp.dynamics), mdp.dynamics, rewards, [first_bits, second_bits]
+    sampler = _Sampler.build(behaviour.table, mdp.dynamics)
+    per_step = sampler, mdp.dynamics, rewards, [first_bits, second_bits], variates
     _, (word, reward, next_state, ended) = scan_steps(advance, start, per_step, horizon)
     state, action, outcome = (x.astype(jnp.int32) for x in decode(word))
-    if mdp.noise is not None:
-        reward = mdp.noise.draw(to_uniform(noise_bits, reward.dtype), reward)
 
     columns = [state, action, reward, outcome if next_state is None else next_state.astype(jnp.int32)]
     if ended is None:

@@ -77,7 +77,7 @@ class Dataset(Module):
         terminated: ArrayLike | None = None,
         weight: ArrayLike | None = None,
     ) -> "Dataset":
-        """Build a log from arrays [n] of transitions in any order. They have no step, so the task must be stationary."""
+        """Build a log from arrays [n] of transitions in any order. With no steps, they need a stationary task."""
         given = _read_columns(
             1, state=state, action=action, reward=reward, next_state=next_state, terminated=terminated, weight=weight
         )

@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Integer
 
 from jaxrl_pess.core.module import Module, field
 from jaxrl_pess.core.pairs import from_pairs, pair_index
-from jaxrl_pess.ops.arrays import lookup, matmul
+from jaxrl_pess.ops.arrays import lookup, lookup_or_zero, matmul
 from jaxrl_pess.ops.induction import value_of
 
 # Up to this many actions or pairs, one product for all of them is cheaper than gathering the chosen rows.
@@ -97,4 +97,4 @@ class Sparse(Dynamics):
 
 
 def _weigh(probability: Array, successor: Array, values: Array) -> Array:
-    return jnp.sum(probability * lookup(jnp.pad(values, (0, len(values))), successor), axis=-1)
+    return jnp.sum(probability * lookup_or_zero(values, successor), axis=-1)

@@ -18,7 +18,7 @@ from jaxrl_pess.core.module import Module, field
 from jaxrl_pess.core.pairs import pair_index
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.core.task import Task
-from jaxrl_pess.ops.arrays import lookup, matmul
+from jaxrl_pess.ops.arrays import lookup, lookup_or_zero, matmul
 from jaxrl_pess.ops.induction import scan_steps
 from jaxrl_pess.ops.tally import sum_by, tally
 
@@ -92,7 +92,7 @@ class Rows(Experience):
         return _over_blocks(self.blocks, self.occupied, sums_in)
 
     def _targets(self, rows: _Block, values: Array) -> Array:
-        return rows.reward + lookup(_with_end(values, self.can_end), rows.successor)
+        return rows.reward + (lookup_or_zero if self.can_end else lookup)(values, rows.successor)
 
 
 class Counts(Experience):
@@ -120,7 +120,7 @@ class Counts(Experience):
         return Targets(self.pair_count, self.pair_excess + matmul(shift, self.transitions), squares)
 
     def _with_end(self, values: Array) -> Array:
-        return _with_end(values, len(self.successor_count) > len(values))
+        return jnp.pad(values, (0, len(self.successor_count) - len(values)))
 
 
 def arrange(task: Task, data: Dataset, *, pooled: bool, with_rewards: bool = True) -> Experience:
@@ -170,7 +170,8 @@ def _count(rows: _Block, data: Dataset, shape: tuple[int, int, int]) -> Counts:
     steps, successors, pairs = shape
     base = jax.lax.stop_gradient(rows.reward[0, 0])
     squares = _weight(rows) * (rows.reward - base) ** 2
-    squares = squares.sum()[None] if steps == 1 else jnp.pad(squares.sum(axis=0), (0, steps - squares.shape[1]))
+    squares = data.in_memory_order(squares).sum(axis=int(data.step_major))
+    squares = squares.sum(keepdims=True) if steps == 1 else jnp.pad(squares, (0, steps - len(squares)))
     rows = jax.tree.map(lambda x: data.in_memory_order(x).reshape(1, -1), rows)
     if steps > 1:
         step = data.in_memory_order(jnp.indices(data.action.shape, jnp.uint32)[1]).reshape(1, -1)
@@ -200,20 +201,21 @@ def _over_blocks(
     neutral: float = 0.0,
 ) -> Any:
     """Combine the summaries of all occupied blocks."""
-    first = summarise(jax.tree.map(lambda x: x[0], blocks))
+
+    def summary_of(index: Any) -> Any:
+        return summarise(jax.tree.map(lambda x: x[index], blocks))
+
     if len(blocks.pair) == 1:
-        return first
+        return summary_of(0)
 
-    def add(summary: Any, block: tuple[_Block, Array | None]) -> tuple[Any, None]:
-        rows, occupied = block
-
+    def add(summary: Any, index: Array) -> tuple[Any, None]:
         def added() -> Any:
-            return jax.tree.map(combine, summary, summarise(rows))
+            return jax.tree.map(combine, summary, summary_of(index))
 
-        return added() if occupied is None else jax.lax.cond(occupied, added, lambda: summary), None
+        return added() if occupied is None else jax.lax.cond(occupied[index], added, lambda: summary), None
 
-    start = jax.tree.map(lambda x: jnp.full_like(x, neutral), first)
-    return scan_steps(add, start, (blocks, occupied), len(blocks.pair))[0]
+    start = jax.tree.map(lambda x: jnp.full(x.shape, neutral, x.dtype), jax.eval_shape(summary_of, 0))
+    return scan_steps(add, start, jnp.arange(len(blocks.pair)), len(blocks.pair))[0]
 
 
 def _check_steps(task: Task, data: Dataset, pooled: bool) -> None:
@@ -229,7 +231,7 @@ def _check_steps(task: Task, data: Dataset, pooled: bool) -> None:
 def _in_blocks(rows: _Block, sums: int, *, steps: int = 1, compact: bool = False) -> tuple[_Block, Array | None]:
     """Cut each step's rows into equal blocks, long enough to pay for adding up `sums` numbers after each."""
     groups, count = rows.pair.shape
-    blocks = -(-count // max(min(4 * sums, 65_536), sums, 4096 * steps))
+    blocks = -(-count // max(min(2 * sums, 32_768), sums, 4096 * steps))
     skips = compact and blocks > 1 and rows.weight is not None
     rows = _pad(_real_rows_first(rows) if skips else rows, 1, blocks * -(-count // blocks))
     rows = jax.tree.map(lambda x: x.reshape(groups, blocks, -1), rows)
@@ -239,9 +241,10 @@ def _in_blocks(rows: _Block, sums: int, *, steps: int = 1, compact: bool = False
 def _real_rows_first(rows: _Block) -> _Block:
     assert rows.weight is not None
     real = rows.weight[0] > 0
-    (order,) = jnp.nonzero(real, size=len(real))
+    rows_before, index = jnp.cumsum(real, dtype=jnp.int32) - 1, jnp.arange(len(real), dtype=jnp.int32)
+    order = jnp.zeros_like(index).at[jnp.where(real, rows_before, len(real))].set(index, mode="drop")
     moved = jax.tree.map(lambda x: lookup(x[0], order)[None], rows)
-    return moved._replace(weight=jnp.where(jnp.arange(len(real))[None] < real.sum(), moved.weight, 0))
+    return moved._replace(weight=jnp.where(index[None] <= rows_before[-1], moved.weight, 0))
 
 
 def _pad(rows: _Block, axis: int, length: int) -> _Block:
@@ -251,10 +254,6 @@ def _pad(rows: _Block, axis: int, length: int) -> _Block:
         return rows
     rows = rows._replace(weight=_weight(rows))
     return jax.tree.map(lambda x: jnp.pad(x, [(0, missing * (axis == 0)), (0, missing * (axis == 1))]), rows)
-
-
-def _with_end(values: Array, can_end: bool) -> Array:
-    return jnp.pad(values, (0, 1)) if can_end else values
 
 
 def _weight(rows: _Block) -> Array:

@@ -24,11 +24,19 @@ def as_numbers(name: str, x: Any) -> Any:
         return x
     try:
         array = np.asarray(x)
-        return array if array.dtype.kind in "biuf" else array.astype(float)
     except jax.errors.TracerArrayConversionError:
         return jnp.asarray(x)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be a rectangular array of numbers ({error}).") from None
+    if array.dtype.kind in "biuf":
+        return array
+    numbers = np.empty(array.shape)
+    for index, entry in np.ndenumerate(array.astype(object)):
+        try:
+            numbers[index] = np.nan if entry is None else float(entry)
+        except (TypeError, ValueError):
+            raise InputError(f"{name} holds {entry!r} at index {index}; it must be a number.") from None
+    return numbers
 
 
 def as_floats(name: str, x: Any) -> Any:

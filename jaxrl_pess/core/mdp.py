@@ -108,7 +108,7 @@ class MDP(Module):
             Status.BAD_MODEL,
             lambda: (
                 f"Rewards run from {span[0]:g} to {span[1]:g}, which reward_range or the noise does not allow. "
-                "Widen reward_range; Bernoulli noise needs means, and a range, that span no more and no less than [0, 1]."
+                "Widen reward_range; with Bernoulli noise, keep the means in [0, 1] and let the range cover it."
             ),
         )
 

@@ -18,9 +18,13 @@ class Noise(Module):
     bounded: ClassVar[bool]
     """Whether every draw lies in the reward range."""
 
+    def variate(self, uniform: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+        """Turn uniforms on (0, 1) into what `apply` needs. This part runs in bulk, where it vectorises."""
+        return uniform
+
     @abc.abstractmethod
-    def draw(self, uniform: Float[Array, "*shape"], mean: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
-        """Turn uniforms on (0, 1) into rewards with these means."""
+    def apply(self, variate: Float[Array, "*shape"], mean: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+        """Return rewards with these means."""
 
     def reward_range(self, least_mean: Any, most_mean: Any) -> tuple[Any, Any]:
         """Return the reward range of a model whose means span this one."""
@@ -32,8 +36,8 @@ class Bernoulli(Noise):
 
     bounded: ClassVar[bool] = True
 
-    def draw(self, uniform: Array, mean: Array) -> Array:
-        return jnp.where(jnp.isnan(mean), mean, uniform < mean)
+    def apply(self, variate: Array, mean: Array) -> Array:
+        return jnp.where(jnp.isnan(mean), mean, variate < mean)
 
     def reward_range(self, least_mean: Any, most_mean: Any) -> tuple[Any, Any]:
         return 0.0, 1.0
@@ -50,5 +54,8 @@ class Gaussian(Noise):
         in_range = (self.scale >= 0) & (self.scale < jnp.inf)
         require(in_range, Status.BAD_SETTING, lambda: f"The noise scale is {scale}; it must be finite and at least 0.")
 
-    def draw(self, uniform: Array, mean: Array) -> Array:
-        return mean + self.scale * 2**0.5 * erfinv(2 * uniform - 1)
+    def variate(self, uniform: Array) -> Array:
+        return self.scale * 2**0.5 * erfinv(2 * uniform - 1)
+
+    def apply(self, variate: Array, mean: Array) -> Array:
+        return mean + variate

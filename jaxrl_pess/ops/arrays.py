@@ -12,13 +12,18 @@ def matmul(left: ArrayLike, right: ArrayLike) -> Array:
     highest = partial(jnp.matmul, precision=jax.lax.Precision.HIGHEST)
     if jax.__version_info__ < (0, 11) or jnp.result_type(left, right) != jnp.float32:
         return highest(left, right)
-    # Newer CPU compilers take HIGHEST to fix the order of the sum too, which makes a matrix-vector product 10 times slower.
+    # Under HIGHEST, newer CPU compilers do not vectorise a matrix-vector product, which is then 10 times slower.
     return jax.lax.platform_dependent(left, right, cpu=partial(jnp.matmul, precision="F32_F32_F32"), default=highest)
 
 
 def lookup(table: Shaped[Array, "rows *entry"], index: Integer[Array, "..."]) -> Array:
     """Return `table[index]` for indices that are known to be in range, skipping the bounds arithmetic."""
     return table.at[index.astype(jnp.uint32)].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def lookup_or_zero(values: Float[Array, " n"], index: Integer[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """Return `values[index]`, and 0 for an index past the end."""
+    return jnp.where(index < len(values), lookup(values, jnp.minimum(index, len(values) - 1)), 0)
 
 
 def safe_sqrt(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:

@@ -1,0 +1,1 @@
+"""The `jaxrl-pess` command: one file for each subcommand."""

@@ -1,0 +1,1 @@
+"""Monte Carlo studies: read a spec, run its trials, summarise and store the results."""

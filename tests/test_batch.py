@@ -1,0 +1,101 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import jaxrl_pess as jp
+from jaxrl_pess.ops.staging import split
+
+TABLE = np.arange(12.0).reshape(4, 3)
+
+
+def mixed(example, scale):
+    shared = jax.jit(jnp.sort)(scale * jnp.cos(TABLE[:, 0]))
+    return {"sum": shared @ example["x"].sum(1), "flag": example["n"] > 2, "shared": shared, "fixed": 1.0}
+
+
+@pytest.mark.parametrize(("count", "chunk"), [(0, None), (1, None), (7, 1), (7, 3), (40_001, None)])
+def test_batch_equals_vmap(count, chunk, rng, tolerance):
+    examples = {"x": rng.normal(size=(count, 4, 3)), "n": np.arange(count)}
+    ours, theirs = jp.batch(mixed, (0, None), chunk=chunk)(examples, 2.0), jax.vmap(mixed, (0, None))(examples, 2.0)
+    for name in theirs:
+        assert (ours[name].shape, ours[name].dtype) == (theirs[name].shape, theirs[name].dtype)
+        assert_allclose(ours[name], theirs[name], atol=tolerance)
+
+
+def test_keys_go_in_and_come_out():
+    keys = jp.keys(0, 9)
+    children = jp.batch(jax.random.split, chunk=4)(keys)
+    assert_array_equal(jax.random.key_data(children), jax.random.key_data(jax.vmap(jax.random.split)(keys)))
+
+
+def test_strided_inputs_and_exact_windows(rng):
+    x = rng.normal(size=(300, 40_000)).astype(np.float32)[::-1, ::2]
+    assert_array_equal(jp.batch(lambda row: 2 * row)(x), 2 * x)
+
+
+def test_batch_composes_with_jit_grad_and_itself():
+    x = jnp.arange(10.0)
+
+    def total(scale):
+        return jp.batch(lambda value: jnp.sin(scale * value), chunk=4)(x).sum()
+
+    assert_allclose(jax.jit(jax.grad(total))(0.3), (x * np.cos(0.3 * x)).sum(), rtol=1e-4)
+    assert_allclose(jp.batch(jp.batch(jnp.square))(x.reshape(2, 5)), x.reshape(2, 5) ** 2)
+    assert jax.jit(lambda y: y + jp.batch(jnp.square)(x).sum())(1.0) == 286
+
+
+def test_shared_work_leaves_the_loop():
+    stages = split(jax.jit(mixed).trace({"x": TABLE, "n": 0}, 2.0).jaxpr, [True, True, False])
+    assert "sort" in str(stages.prologue) and "sort" not in str(stages.body)
+
+
+def test_new_settings_and_sizes_compile_nothing(compilations):
+    mdp = jp.envs.river_swim(horizon=4)
+    behaviour, few, many = jp.envs.uniform(mdp), jp.keys(0, 5), jp.keys(0, 500)
+    jax.random.key_data(few), jax.random.key_data(many)
+
+    def value(key, algorithm):
+        return jp.solve(algorithm, mdp.task, jp.collect(key, mdp, behaviour, 20)).value
+
+    first = jp.batch(value, (0, None))(few, jp.PEVI(beta=1))
+    assert compilations
+    compilations.clear()
+    second = jp.batch(value, (0, None))(many, jp.PEVI(beta=0.2, ridge=np.float32(0.5)))
+    assert not compilations
+    assert (np.asarray(second)[:5] > first).all()
+
+
+def test_results_do_not_depend_on_the_chunk():
+    mdp = jp.envs.river_swim(horizon=5)
+
+    def log(key):
+        return jp.collect(key, mdp, np.full((6, 2), 0.5), 8).next_state
+
+    keys = jp.keys(0, 11)
+    assert_array_equal(jp.batch(log, chunk=1)(keys), jp.batch(log, chunk=4)(keys))
+    assert_array_equal(jp.batch(log, chunk=1)(keys)[10], log(keys[10]))
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: jp.batch(jnp.add)(np.ones(2), np.ones(3)), "common leading axis"),
+        (lambda: jp.batch(jnp.add)(np.ones(2), 1.0), "in_axes"),
+        (lambda: jp.batch(jnp.add, (0, 1))(np.ones(2), np.ones(2)), "in_axes"),
+        (lambda: jp.batch(jnp.abs)(np.array([2**32])), "too large for int32"),
+    ],
+)
+def test_bad_arguments_are_refused(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
+
+
+def test_four_devices_and_shard_map():
+    done = subprocess.run([sys.executable, Path(__file__).with_name("four_devices.py")], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

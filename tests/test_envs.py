@@ -1,0 +1,86 @@
+from types import SimpleNamespace
+
+import gymnasium
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import jaxrl_pess as jp
+
+
+def test_icu_sepsis_has_its_published_values():
+    mdp, clinicians = jp.envs.icu_sepsis(horizon=200)
+    values = jp.evaluate(mdp, jp.envs.uniform(mdp)), jp.evaluate(mdp, clinicians), jp.plan(mdp).value
+    assert_allclose(values, [0.780071, 0.781845, 0.875142], atol=3e-6)
+    assert jp.envs.icu_sepsis_admissible().any(1).all()
+
+
+def test_frozen_lake_has_its_published_value():
+    assert_allclose(
+        jp.plan(jp.envs.from_gymnasium(gymnasium.make("FrozenLake-v1"), horizon=100)).value, 0.744190, atol=3e-6
+    )
+
+
+def test_river_swim_values():
+    assert_allclose(jp.plan(jp.envs.river_swim(horizon=20)).value, 3653.3745, rtol=1e-5)
+    assert jp.evaluate(jp.envs.river_swim(horizon=20), np.eye(2)[[0] * 6]) == 100
+
+
+def test_repeated_outcomes_add_up_and_keep_their_rewards():
+    P = {0: {0: [(1 / 3, 0, -1, False), (1 / 3, 1, -1, False), (1 / 3, 0, -100, False)]}, 1: {0: [(1, 1, -1, False)]}}
+    mdp = jp.envs.from_gymnasium(SimpleNamespace(P=P), horizon=1, initial=[1, 0])
+    assert_allclose(mdp.transitions[0, 0], [2 / 3, 1 / 3], rtol=1e-6)
+    assert_allclose(mdp.rewards[0, 0], -34, rtol=1e-6)
+    assert np.unique(jp.collect(jax.random.key(0), mdp, np.ones((2, 1)), 100).reward).tolist() == [-100, -1]
+
+
+def test_an_end_state_need_not_absorb():
+    env = SimpleNamespace(P={0: {0: [(1, 1, 1, True)]}, 1: {0: [(1, 1, 1, False)]}}, initial_state_distrib=[1, 0])
+    assert jp.plan(jp.envs.from_gymnasium(env, horizon=5)).v[0].tolist() == [1, 5]
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: gymnasium.make("CartPole-v1"), "no transition table"),
+        (lambda: gymnasium.make("Taxi-v4", fickle_passenger=True), "fickle"),
+        (lambda: SimpleNamespace(P={0: {0: [(1, 0, 0, False)]}}), "initial"),
+        (lambda: SimpleNamespace(P={0: {0: [(0.5, 0, 0, False)]}}, initial_state_distrib=[1]), "state 0, action 0"),
+        (lambda: SimpleNamespace(P={0: {0: [(1, 7, 0, False)]}}, initial_state_distrib=[1]), "leads to no state"),
+    ],
+)
+def test_an_unusable_environment_is_refused(make, message):
+    with pytest.raises(jp.InputError, match=message):
+        jp.envs.from_gymnasium(make(), horizon=5)
+
+
+def test_a_linear_mdp_has_linear_action_values():
+    mdp, features = jp.envs.random_linear(jax.random.key(0), 12, 3, 4, horizon=5, stationary=False)
+    q, x = np.asarray(jp.plan(mdp).q).reshape(5, -1).T, np.asarray(features).reshape(-1, 4)
+    assert q.std() > 0.1
+    assert_allclose(x @ np.linalg.lstsq(x, q)[0], q, atol=1e-4)
+
+
+def test_models_can_be_drawn_inside_a_batch():
+    def value(key):
+        return jp.plan(jp.envs.random_tabular(key, 1, 3, horizon=2)).value
+
+    assert abs(jp.batch(value)(jp.keys(0, 4000)).mean() - 2 * 0.75) < 0.03  # the mean of the largest of 3 uniforms
+
+
+def test_behaviours():
+    mdp = jp.envs.bandit([0.0, 1.0, 0.0])
+    assert_allclose(jp.envs.epsilon_optimal(mdp, 0.3).table.ravel(), [0.1, 0.8, 0.1], rtol=1e-6)
+    assert_allclose(jp.envs.softmax(mdp, 1 / np.log(2)).table.ravel(), [0.25, 0.5, 0.25], rtol=1e-6)
+
+
+def test_plug_in_falls_for_spurious_correlation_and_pevi_does_not():
+    mdp = jp.envs.many_armed_bandit(arms=100, gap=0.5)
+
+    def gaps(key):
+        data = jp.collect(key, mdp, jp.envs.epsilon_optimal(mdp, 0.5), 400)
+        return [jp.suboptimality(mdp, jp.solve(a, mdp.task, data).policy) for a in (jp.PEVI(), jp.PlugIn())]
+
+    pevi, plug_in = jp.batch(gaps)(jp.keys(0, 200))
+    assert pevi.mean() < 0.02 and plug_in.mean() > 0.48

@@ -1,0 +1,166 @@
+import csv
+import json
+import subprocess
+import sys
+
+import duckdb
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+from typer.testing import CliRunner
+
+import jaxrl_pess as jp
+from jaxrl_pess.cli.main import app
+from jaxrl_pess.study import runner, spec, store, summary
+
+LABEL = "=1+1 <script>[red]$_$'"
+SPEC = f"""
+seed = 3
+replications = 45
+episodes = [5, 50]
+env = {{ name = "riverswim", horizon = 8 }}
+behaviour = {{ name = "epsilon-optimal", epsilon = 0.5 }}
+algorithms = [{{ name = "pevi" }}, {{ name = "plug-in", label = "{LABEL}" }}]
+"""
+
+
+def command(*arguments):
+    return CliRunner().invoke(app, ["study", *map(str, arguments)])
+
+
+def load(tmp_path, text):
+    (tmp_path / "spec.toml").write_text(text, encoding="utf-8")
+    return spec.load(str(tmp_path / "spec.toml"))
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("it's a study")
+    (folder / "spec.toml").write_text(SPEC)
+    result = command(folder / "spec.toml", "--out", folder / "out", "--json")
+    assert result.exit_code == 0, result.output
+    rows = duckdb.execute("FROM read_parquet(?)", [str(folder / "out" / "results.parquet")]).fetchnumpy()
+    return folder / "out", json.loads(result.stdout), rows
+
+
+def test_rows_are_what_the_library_gives(finished):
+    _, _, rows = finished
+    mdp = jp.envs.river_swim(horizon=8)
+
+    def gap(key):
+        data = jp.collect(key, mdp, jp.envs.epsilon_optimal(mdp, 0.5), 50)
+        return jp.suboptimality(mdp, jp.solve(jp.PEVI(), mdp.task, data).policy)
+
+    cell = (rows["algorithm"] == "pevi") & (rows["episodes"] == 50)
+    assert len(cell) == 180 and rows["ok"].all() and rows["replication"][cell].tolist() == list(range(45))
+    assert_allclose(rows["suboptimality"][cell], jp.batch(gap)(jp.keys(3, 45)), atol=1e-3)
+
+
+def test_the_summary_agrees_with_the_rows(finished):
+    out, record, rows = finished
+    cell = (rows["algorithm"] == "pevi") & (rows["episodes"] == 5)
+    gaps, line = rows["suboptimality"][cell], next(csv.DictReader((out / "summary.csv").read_text().splitlines()))
+    interval = stats.ttest_1samp(gaps, 0).confidence_interval()
+    expected = [
+        gaps.mean(),
+        *interval,
+        np.sort(gaps)[-3:].mean(),
+        (rows["value"][cell] < record["behaviour_value"]).mean(),
+    ]
+    names = ["mean", "mean_low", "mean_high", "worst_5_percent", "worse_than_logger"]
+    assert_allclose([float(line[name]) for name in names], expected)
+
+
+def test_labels_stay_text_and_files_carry_their_version(finished):
+    out, record, rows = finished
+    page = (out / "report.html").read_text()
+    assert LABEL in rows["algorithm"] and f"'{LABEL}" in (out / "summary.csv").read_text()
+    assert "<script>" not in page and "&lt;script&gt;" in page and "data:image/png" in page
+    metadata = duckdb.execute("SELECT key, value FROM parquet_kv_metadata(?)", [str(out / "results.parquet")])
+    assert metadata.fetchall() == [(b"format_version", b"1")] and record["format_version"] == 1
+
+
+def test_earlier_results_are_never_replaced(finished):
+    out, _, _ = finished
+    before = {file: file.read_bytes() for file in out.iterdir()}
+    result = command("--out", out)
+    assert result.exit_code == 2 and "not an empty folder" in result.stderr
+    assert before == {file: file.read_bytes() for file in out.iterdir()}
+
+
+def test_an_interrupted_study_leaves_nothing(tmp_path):
+    with pytest.raises(KeyboardInterrupt), store.new_folder(tmp_path / "out") as folder:
+        (folder / "half").touch()
+        raise KeyboardInterrupt
+    assert not list(tmp_path.iterdir())
+
+
+def test_failures_are_counted_and_explained():
+    cells = [runner.Cell("a", 1, np.array([0.5, np.nan]), np.zeros(2), np.array([0, jp.Status.ILL_CONDITIONED]))]
+    results = runner.Results(1.0, 0.75, 0.0, cells)
+    assert summary.summarise(results) == [("a", 1, 2, 1, 0.5, None, None, 0.5, 1.0)]
+    assert "collinear" in summary.failure_advice(results)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("replications", "replicatons", "Did you mean 'replications'?"),
+        ("riverswim", "riverswam", "Did you mean 'riverswim'?"),
+        ("horizon = 8", "horizon = 8.5", "horizon is 8.5; it must be a whole number"),
+        ("horizon = 8", "horizon = 0", "horizon is 0"),
+        ("horizon = 8", "states = 1000000", "limit"),
+        ("epsilon = 0.5", "epsilon = 5", "epsilon is 5"),
+        (", epsilon = 0.5", "", "needs a value for epsilon"),
+        ('"pevi"', '"pevi", beta = -1', "beta is -1"),
+        ('"pevi"', '"pevi", estimator = "linear"', "no features"),
+        ('{ name = "pevi" }', '"pevi", "PEVI"', "two algorithms are called 'pevi'"),
+        ("[5, 50]", "[]", "positive numbers of episodes"),
+        ("[5, 50]", "[1e12]", "limit"),
+        ("seed = 3", "seed = ", "not valid TOML"),
+        ('"riverswim"', '"gymnasium", id = "Nowhere-v0"', "cannot make 'Nowhere-v0'"),
+    ],
+)
+def test_a_bad_spec_gives_one_message(old, new, message, tmp_path):
+    (tmp_path / "spec.toml").write_text(SPEC.replace(old, new))
+    result = command(tmp_path / "spec.toml", "--out", tmp_path / "out")
+    assert result.exit_code == 2 and message in result.stderr and result.stderr.count("\n") == 1
+    assert [file.name for file in tmp_path.iterdir()] == ["spec.toml"]
+
+
+def test_a_spec_may_be_typed_loosely(tmp_path):
+    loose = "\ufeff" + SPEC.replace("riverswim", "RiverSwim").replace("n-optimal", "n_optimal").replace("seed", "Seed")
+    loaded = load(tmp_path, loose.replace("[5, 50]", "1e3").replace("\n", "\r\n"))
+    assert (loaded.seed, loaded.episodes, loaded.mdp.num_states) == (3, [1000], 6)
+
+
+@pytest.mark.parametrize(
+    ("env", "behaviour", "algorithm"),
+    [
+        (
+            '{name="linear", states=5, actions=2, dimension=3, horizon=2}',
+            '"uniform"',
+            '{name="pevi", estimator="linear"}',
+        ),
+        ('{name="bandit", means=[0, 1]}', '{name="given", probabilities=[[0.5, 0.5]]}', '{name="pevi-paper", beta=1}'),
+        ('"many-armed-bandit"', '{name="softmax", temperature=0.05}', '"cloning"'),
+        ('{name="gymnasium", id="FrozenLake-v1", horizon=9, options={is_slippery=false}}', '"uniform"', '"plug-in"'),
+    ],
+)
+def test_every_kind_of_entry_learns(env, behaviour, algorithm, tmp_path):
+    text = f"replications=2\nepisodes=3000\nenv={env}\nbehaviour={behaviour}\nalgorithms=[{algorithm}]"
+    (row,) = summary.summarise(runner.run(load(tmp_path, text)))
+    assert row.failures == 0 and row.mean < 0.05
+
+
+def test_the_icu_study_confines_only_its_masked_baseline():
+    tasks = [method.task for method in spec.load("icu-sepsis").methods.values()]
+    assert [task.feasible is not None for task in tasks] == [False, False, True]
+
+
+def test_the_built_in_study_needs_no_extra(tmp_path):
+    code = "import sys; sys.modules.update(gymnasium=None, icu_sepsis=None, numba=None); from jaxrl_pess.cli.main import app; app()"
+    done = subprocess.run([sys.executable, "-c", code, "study"], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "plug-in" in done.stdout and (tmp_path / "study-results" / "report.html").exists()
