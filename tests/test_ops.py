@@ -47,13 +47,13 @@ def test_grouped_sums_match_bincount(rows, rng, tolerance):
 
 
 @pytest.mark.parametrize("shape", [(5, 1), (50, 3), (600, 40)])
-def test_greedy_breaks_ties_low_and_keeps_nan(shape, rng):
+def test_greedy_breaks_ties_low_and_never_hides_a_nan(shape, rng):
     q = rng.integers(3, size=shape).astype(np.float32)
     values, actions = ops.greedy(jnp.array(q))
     assert_array_equal(values, q.max(1))
     assert_array_equal(actions, q.argmax(1))
     q[1, -1] = np.nan
-    assert np.isnan(jax.jit(ops.greedy)(q)[0][1])
+    assert jax.jit(ops.greedy)(q)[0][1] == np.inf
 
 
 def test_backward_induction_shares_leaves_of_length_one():
@@ -97,6 +97,13 @@ def test_alias_tables_hold_exactly_their_distributions(outcomes, rng, tolerance)
         held = (kept + np.bincount(entries % width, 1 - kept, width)) / width
         assert_allclose(held[:outcomes], row, atol=3e-7)
         assert not held[:outcomes][row == 0].any() and not held[outcomes:].any()
+
+
+def test_rounding_is_shared_out_in_a_wide_table():
+    table = np.asarray(ops.alias_table(jnp.full(100_000, 1.00001e-5))).astype(np.int64)
+    keep = table // len(table) / (2**32 / len(table))
+    held = (keep + np.bincount(table % len(table), 1 - keep, len(table))) / len(table)
+    assert_allclose(held[:100_000], 1e-5, rtol=2e-4)
 
 
 def test_alias_draws_follow_their_row():

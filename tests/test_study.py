@@ -18,7 +18,7 @@ LABEL = "=1+1 <script>[red]$_$'"
 SPEC = f"""
 seed = 3
 replications = 45
-episodes = [5, 50]
+episodes = [50, 500]
 env = {{ name = "riverswim", horizon = 8 }}
 behaviour = {{ name = "epsilon-optimal", epsilon = 0.5 }}
 algorithms = [{{ name = "pevi" }}, {{ name = "plug-in", label = "{LABEL}" }}]
@@ -59,8 +59,9 @@ def test_rows_are_what_the_library_gives(finished):
 
 def test_the_summary_agrees_with_the_rows(finished):
     out, record, rows = finished
-    cell = (rows["algorithm"] == "pevi") & (rows["episodes"] == 5)
+    cell = (rows["algorithm"] == "pevi") & (rows["episodes"] == 50)
     gaps, line = rows["suboptimality"][cell], next(csv.DictReader((out / "summary.csv").read_text().splitlines()))
+    assert gaps.std() > 1
     interval = stats.ttest_1samp(gaps, 0).confidence_interval()
     expected = [
         gaps.mean(),
@@ -116,8 +117,8 @@ def test_failures_are_counted_and_explained():
         ('"pevi"', '"pevi", beta = -1', "beta is -1"),
         ('"pevi"', '"pevi", estimator = "linear"', "no features"),
         ('{ name = "pevi" }', '"pevi", "PEVI"', "two algorithms are called 'pevi'"),
-        ("[5, 50]", "[]", "positive numbers of episodes"),
-        ("[5, 50]", "[1e12]", "limit"),
+        ("[50, 500]", "[]", "positive numbers of episodes"),
+        ("[50, 500]", "[1e12]", "limit"),
         ("seed = 3", "seed = ", "not valid TOML"),
         ('"riverswim"', '"gymnasium", id = "Nowhere-v0"', "cannot make 'Nowhere-v0'"),
     ],
@@ -131,7 +132,7 @@ def test_a_bad_spec_gives_one_message(old, new, message, tmp_path):
 
 def test_a_spec_may_be_typed_loosely(tmp_path):
     loose = "\ufeff" + SPEC.replace("riverswim", "RiverSwim").replace("n-optimal", "n_optimal").replace("seed", "Seed")
-    loaded = load(tmp_path, loose.replace("[5, 50]", "1e3").replace("\n", "\r\n"))
+    loaded = load(tmp_path, loose.replace("[50, 500]", "1e3").replace("\n", "\r\n"))
     assert (loaded.seed, loaded.episodes, loaded.mdp.num_states) == (3, [1000], 6)
 
 
@@ -160,7 +161,8 @@ def test_the_icu_study_confines_only_its_masked_baseline():
 
 
 def test_the_built_in_study_needs_no_extra(tmp_path):
-    code = "import sys; sys.modules.update(gymnasium=None, icu_sepsis=None, numba=None); from jaxrl_pess.cli.main import app; app()"
+    code = "import sys; sys.modules.update(gymnasium=None, icu_sepsis=None, numba=None)\n"
+    code += "from jaxrl_pess.cli.main import app; app()"
     done = subprocess.run([sys.executable, "-c", code, "study"], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "plug-in" in done.stdout and (tmp_path / "study-results" / "report.html").exists()

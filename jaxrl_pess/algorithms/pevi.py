@@ -74,7 +74,7 @@ class PEVI(_Penalised):
     @staticmethod
     def paper(estimator: Estimator | None = None, *, beta: Any, ridge: Any = 1.0) -> PaperPEVI:
         """Return the paper's listing, with its β and λ."""
-        return PaperPEVI(estimator, beta=beta, ridge=ridge)
+        return PaperPEVI(estimator or Table(), beta=beta, ridge=ridge)
 
     def backup(self, step: Step) -> Choice:
         estimate = step.regress(step.pessimistic_anchor())

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike
 
 from jaxrl_pess.core import inputs
@@ -43,7 +44,7 @@ class _Sampler(NamedTuple):
     @staticmethod
     def build(behaviour: Array, dynamics: Dynamics) -> "_Sampler":
         probability = from_pairs(dynamics.probability, dynamics.num_states, axis=1)
-        steps, states, actions, outcomes = jnp.broadcast_shapes((*behaviour.shape, 1), probability.shape)
+        steps, states, actions, outcomes = np.broadcast_shapes((*behaviour.shape, 1), probability.shape)
         width = alias_width(outcomes)
         if steps * states * alias_width(actions) * width > _MOST_JOINT_ENTRIES:
             return _Sampler(alias_table(behaviour), alias_table(dynamics.probability))

@@ -30,7 +30,7 @@ _CELLS_PER_ROW = 16
 class Targets(NamedTuple):
     """What a regression needs to know of its targets y, measured from an anchor m."""
 
-    count: Float[Array, " pairs"]
+    rows: Float[Array, " pairs"]
     total: Float[Array, " pairs"]
     """Σ (y − m) over each pair's rows."""
     squares: Float[Array, ""]
@@ -235,7 +235,7 @@ def _in_blocks(rows: _Block, sums: int, *, steps: int = 1, compact: bool = False
     skips = compact and blocks > 1 and rows.weight is not None
     rows = _pad(_real_rows_first(rows) if skips else rows, 1, blocks * -(-count // blocks))
     rows = jax.tree.map(lambda x: x.reshape(groups, blocks, -1), rows)
-    return rows, rows.weight[:, :, 0] > 0 if skips else None
+    return rows, _weight(rows)[:, :, 0] > 0 if skips else None
 
 
 def _real_rows_first(rows: _Block) -> _Block:

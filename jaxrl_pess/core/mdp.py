@@ -12,7 +12,7 @@ from jaxrl_pess.core.module import Module, replace
 from jaxrl_pess.core.noise import Noise
 from jaxrl_pess.core.pairs import from_pairs, to_pairs
 from jaxrl_pess.core.status import InputError, Status, require
-from jaxrl_pess.core.task import Task
+from jaxrl_pess.core.task import Task, check_feasible
 
 
 class Outcomes(NamedTuple):
@@ -86,6 +86,7 @@ class MDP(Module):
         )
 
         allowed, status = _check_rows(xp, probability, paid, ends, feasible)
+        status |= check_feasible(allowed)
         counted = allowed[None, :, :, None] & (True if transition_rewards is None else probability > 0)
         span = xp.where(counted, paid, np.inf).min(), xp.where(counted, paid, -np.inf).max()
         widest = span if noise is None else noise.reward_range(*span)

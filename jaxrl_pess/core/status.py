@@ -7,6 +7,7 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 import jax
+import jax.core
 import jax.numpy as jnp
 import numpy as np
 

@@ -86,7 +86,7 @@ class Task(Module):
         self.feasible = self.rewards = self.initial = None
         if feasible is not None:
             allowed = inputs.as_shape("feasible", inputs.as_numbers("feasible", feasible), shape) != 0
-            status |= _check_feasible(allowed)
+            status |= check_feasible(allowed)
             self.feasible, allowed = jnp.asarray(allowed), allowed[None]
         if rewards is not None:
             known = inputs.with_step_axis("rewards", inputs.as_floats("rewards", rewards), self.horizon, shape)
@@ -127,10 +127,10 @@ class Task(Module):
         """Return this task with the policy confined to `allowed` [S, A], such as a list of admissible actions."""
         mask = inputs.as_shape("allowed", inputs.as_numbers("allowed", allowed), (self.num_states, self.num_actions))
         mask = mask != 0 if self.feasible is None else (mask != 0) & inputs.as_numbers("feasible", self.feasible)
-        return replace(self, feasible=jnp.asarray(mask), status=self.status | _check_feasible(mask))
+        return replace(self, feasible=jnp.asarray(mask), status=self.status | check_feasible(mask))
 
 
-def _check_feasible(feasible: Any) -> Any:
+def check_feasible(feasible: Any) -> Any:
     return require(
         feasible.any(axis=1),
         Status.BAD_MODEL,

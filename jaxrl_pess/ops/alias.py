@@ -5,7 +5,7 @@ from functools import partial
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Integer, UInt32
 
-from jaxrl_pess.ops.arrays import lookup, safe_divide
+from jaxrl_pess.ops.arrays import lookup
 
 _TOTAL_MASS = 2**31
 
@@ -18,7 +18,7 @@ def alias_width(outcomes: int) -> int:
 def alias_table(probabilities: Float[Array, "*rows outcomes"]) -> UInt32[Array, "*rows width"]:
     """Return a table for each distribution along the last axis.
 
-    Probabilities are rounded to multiples of 2⁻³¹, and an outcome of probability 0 is never drawn.
+    Each must sum to about 1. Probabilities are rounded to multiples of 2⁻³¹, and an outcome of probability 0 is never drawn.
     A slot is one word: the chance of keeping the slot in the high bits, its alias in the low ones.
     """
     return jnp.vectorize(_build, signature="(outcomes)->(width)")(probabilities)
@@ -52,6 +52,17 @@ def _build(probabilities: Array) -> Array:
 
 
 def _integer_mass(probabilities: Array) -> Array:
-    mass = jnp.round(safe_divide(probabilities, probabilities.sum()) * float(_TOTAL_MASS)).astype(jnp.uint32)
-    # The likeliest outcome absorbs the rounding; unsigned arithmetic wraps correctly when it is negative.
-    return mass.at[probabilities.argmax()].add(jnp.uint32(_TOTAL_MASS) - mass.sum(dtype=jnp.uint32))
+    """Round to whole units that sum to the total.
+
+    There is no float sum here: its rounding would depend on the compiler, and one unit can change many aliases.
+    """
+    mass = jnp.round(probabilities * float(_TOTAL_MASS)).astype(jnp.uint32)
+
+    def shortfall(mass: Array) -> Array:
+        return (jnp.uint32(_TOTAL_MASS) - mass.sum(dtype=jnp.uint32)).astype(jnp.int32)
+
+    # Unsigned sums wrap, so adding a negative correction works.
+    mass += jnp.floor(mass * (shortfall(mass) / float(_TOTAL_MASS))).astype(jnp.int32).astype(jnp.uint32)
+    possible = probabilities > 0
+    mass += possible & (jnp.cumsum(possible, dtype=jnp.int32) <= shortfall(mass))
+    return mass.at[probabilities.argmax()].add(shortfall(mass).astype(jnp.uint32))

@@ -6,6 +6,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import jax
+import jax.core
 import numpy as np
 
 from jaxrl_pess.ops import executors
@@ -46,8 +47,9 @@ def batch(function: Callable[..., Any], in_axes: Any = 0, *, chunk: int | None =
         examples = iter([jax.ShapeDtypeStruct(x.shape[1:], x.dtype) for x in mapped])
         one = [next(examples) if flag else x for x, flag in zip(leaves, is_mapped, strict=True)]
         traced = jitted.trace(*structure.unflatten(one))
-        if any(isinstance(x, jax.core.Tracer) for x in (*leaves, *traced.jaxpr.consts)):
-            stages = split(traced.jaxpr, is_mapped)
+        closes_over_tracers = len(traced.jaxpr.in_avals) > len(leaves)  # `jit` makes them extra arguments
+        if closes_over_tracers or any(isinstance(x, jax.core.Tracer) for x in (*leaves, *traced.jaxpr.consts)):
+            stages = split(jax.make_jaxpr(function)(*structure.unflatten(one)), is_mapped)
             prepared = stages.prepare(stages.constants, shared)
             results = executors.in_trace(stages, chunk or executors.chunk_size(stages), prepared, mapped)
         else:

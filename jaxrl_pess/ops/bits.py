@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, UInt32
 
 
 def keys(seed: int, count: int, start: int = 0) -> Array:
-    """Return Philox keys for replications `start` to `start + count − 1`.
+    """Return keys for replications `start` to `start + count − 1`.
 
     A key depends only on the seed and its replication's number, so a longer run extends a shorter one.
     """
@@ -22,7 +22,8 @@ def keys(seed: int, count: int, start: int = 0) -> Array:
 
 @partial(jax.jit, static_argnums=2)
 def _keys(seed: Array, start: Array, count: int) -> Array:
-    root = jax.random.key(seed, impl="philox4x32")
+    # As fast as Philox inside `batch`, and Philox does not compile for several devices in jax 0.10.
+    root = jax.random.key(seed, impl="threefry4x32")
     return jax.vmap(partial(jax.random.fold_in, root))(start + jnp.arange(count, dtype=jnp.uint32))
 
 

@@ -52,7 +52,7 @@ class OnDevices:
     def __init__(self, stages: Stages, chunk: int) -> None:
         devices = jax.local_devices()
         split = PartitionSpec("examples")
-        mesh = jax.sharding.Mesh(np.array(devices), split)
+        mesh = jax.sharding.Mesh(np.array(devices), ("examples",))
         sharded = jax.shard_map(
             partial(in_trace, stages, chunk),
             mesh=mesh,
@@ -166,7 +166,7 @@ def _from_words(x: Any, aval: Any) -> Any:
 
 
 def _is_key(x: Any) -> bool:
-    return jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key)
+    return jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
 
 
 def _cores() -> int:

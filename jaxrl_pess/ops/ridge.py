@@ -11,7 +11,7 @@ from jaxrl_pess.ops.arrays import matmul
 def ridge_gram(features: Float[Array, "n d"], weight: Float[Array, " n"], ridge: ScalarLike) -> Float[Array, "d d"]:
     """Return Λ = Σ weight·φφᵀ + ridge·I over the rows φ of `features`."""
     chex.assert_equal_shape_prefix([features, weight], 1)
-    return matmul(features.T * weight, features) + ridge * jnp.eye(features.shape[1], dtype=features.dtype)
+    return matmul(features.T * weight[None], features) + ridge * jnp.eye(features.shape[1], dtype=features.dtype)
 
 
 def ridge_factor(gram: Float[Array, "d d"]) -> Float[Array, "d d"]:

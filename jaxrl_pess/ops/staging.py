@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
+import jax.core
 from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var, jaxprs_in_params
 from jax.extend.core.primitives import broadcast_in_dim_p, iota_p, jit_p
 from jax.interpreters.partial_eval import dce_jaxpr

@@ -38,7 +38,7 @@ def tally(
 def _on_cpu(group: Array, updates: Array, size: int) -> Array:
     if len(group) == 1 or group.shape[1] < _MANY_ROWS:
         return _flat(group, updates, size)
-    return jax.lax.map(lambda lane: _flat(*lane, size), (group[:, None], updates[:, None]))[:, 0]
+    return jax.lax.map(lambda lane: _flat(lane[0], lane[1], size), (group[:, None], updates[:, None]))[:, 0]
 
 
 def _flat(group: Array, updates: Array, size: int) -> Array:

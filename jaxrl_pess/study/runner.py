@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -67,7 +67,7 @@ def run(spec: Spec, on_progress: Callable[[int, int], None] = lambda episodes, d
     return Results(float(optimal), float(logger), float(rounding), cells)
 
 
-def _trial(spec: Spec, episodes: int, key_type: np.dtype, words: Array) -> list[tuple[Array, Array, Array]]:
+def _trial(spec: Spec, episodes: int, key_type: Any, words: Array) -> list[tuple[Array, Array, Array]]:
     data = collect(jax.random.wrap_key_data(words, dtype=key_type), spec.mdp, spec.behaviour, episodes)
     solutions = [solve(method.algorithm, method.task, data) for method in spec.methods.values()]
     return [(evaluate(spec.mdp, solution.policy), solution.value, solution.status) for solution in solutions]

@@ -33,7 +33,7 @@ class Spec:
 
 
 def named_studies() -> dict[str, Any]:
-    files = (resources.files(__package__) / "named").iterdir()
+    files = (resources.files("jaxrl_pess.study") / "named").iterdir()
     return {file.name.removesuffix(".toml"): file for file in sorted(files, key=str) if file.name.endswith(".toml")}
 
 
