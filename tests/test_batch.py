@@ -34,9 +34,12 @@ def test_keys_go_in_and_come_out():
     assert_array_equal(jax.random.key_data(children), jax.random.key_data(jax.vmap(jax.random.split)(keys)))
 
 
-def test_strided_inputs_and_exact_windows(rng):
-    x = rng.normal(size=(300, 40_000)).astype(np.float32)[::-1, ::2]
-    assert_array_equal(jp.batch(lambda row: 2 * row)(x), 2 * x)
+@pytest.mark.parametrize("chunk", [1, 4, 5])
+def test_every_example_is_run_once_however_the_windows_fall(chunk, rng):
+    x = rng.normal(size=(500, 30_001)).astype(np.float32)
+    ends = jp.batch(lambda row: row[::30_000], chunk=chunk)
+    for rows in (x[:101], x[:3], x[::-1], jnp.array(x), jnp.array(x[:101]), jnp.array(x[:67])):
+        assert_array_equal(ends(rows), rows[:, ::30_000])
 
 
 def test_batch_composes_with_jit_grad_and_itself():

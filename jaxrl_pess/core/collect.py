@@ -12,7 +12,6 @@ from jaxrl_pess.core import inputs
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.dynamics import Dynamics
 from jaxrl_pess.core.mdp import MDP
-from jaxrl_pess.core.pairs import from_pairs, pair_index, to_pairs
 from jaxrl_pess.core.policy import Policy, for_task
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.ops.alias import alias_draw, alias_table, alias_width
@@ -43,7 +42,7 @@ class _Sampler(NamedTuple):
 
     @staticmethod
     def build(behaviour: Array, dynamics: Dynamics) -> "_Sampler":
-        probability = from_pairs(dynamics.probability, dynamics.num_states, axis=1)
+        probability = dynamics.probability.reshape(len(dynamics.probability), *behaviour.shape[1:], -1)
         steps, states, actions, outcomes = np.broadcast_shapes((*behaviour.shape, 1), probability.shape)
         width = alias_width(outcomes)
         if steps * states * alias_width(actions) * width > _MOST_JOINT_ENTRIES:
@@ -55,7 +54,7 @@ class _Sampler(NamedTuple):
         drawn = alias_draw(self.first, state, bits[0])
         if self.second is None:
             return drawn
-        pair = pair_index(state, drawn, len(self.first))
+        pair = state * (len(self.second) // len(self.first)) + drawn
         return drawn * self.second.shape[1] + alias_draw(self.second, pair, bits[1])
 
 
@@ -66,13 +65,15 @@ def _collect(key: Array, mdp: MDP, behaviour: Policy, status: Any, episodes: int
     cell_width = action_width * outcome_width
     if mdp.num_states * cell_width > 2**32:
         raise InputError("The model has too many states × actions × outcomes to sample; the limit is about 10⁹.")
-    rewards = to_pairs(mdp.mean_rewards, 1) if mdp.outcome_rewards is None else mdp.outcome_rewards
+    sampler = _Sampler.build(behaviour.table, mdp.dynamics)
+    rewards = mdp.mean_rewards if mdp.outcome_rewards is None else mdp.outcome_rewards
     rewards = jax.lax.collapse(jnp.where((mdp.status | status) == 0, rewards, jnp.nan), 1)
 
     # Bits are made in bulk: fused into the loop's lookups, the generator would not vectorise.
-    bits = random_bits(key, 3 * horizon + 1, episodes)
-    start_bits, (first_bits, second_bits, noise_bits) = bits[-1], jnp.split(bits[:-1], 3)
-    variates = None if mdp.noise is None else mdp.noise.variate(to_uniform(noise_bits, rewards.dtype))
+    draws = 1 + (sampler.second is not None) + (mdp.noise is not None)
+    bits = random_bits(key, draws * horizon + 1, episodes)
+    start_bits, step_bits = bits[-1], jnp.split(bits[:-1], draws)
+    variates = None if mdp.noise is None else mdp.noise.variate(to_uniform(step_bits.pop(), rewards.dtype))
 
     # The loop stores one word for a row's state, action and outcome, which keeps a log in the cache for longer.
     def decode(word: Array) -> tuple[Array, Array, Array]:
@@ -82,15 +83,14 @@ def _collect(key: Array, mdp: MDP, behaviour: Policy, status: Any, episodes: int
         sampler, dynamics, rewards, bits, variates = step
         word = state * cell_width + sampler.draw(state, bits)
         _, action, outcome = decode(word)
-        pair = pair_index(state, action, mdp.num_states)
+        pair = state * mdp.num_actions + action
         next_state, ended = dynamics.outcome(pair, outcome)
         reward = lookup(rewards, pair if mdp.outcome_rewards is None else pair * outcomes + outcome)
         reward = reward if mdp.noise is None else mdp.noise.apply(variates, reward)
         return next_state, (word, reward, None if next_state is outcome else next_state, ended)
 
     start = alias_draw(alias_table(mdp.initial[None]), jnp.uint32(0), start_bits)
-    sampler = _Sampler.build(behaviour.table, mdp.dynamics)
-    per_step = sampler, mdp.dynamics, rewards, [first_bits, second_bits], variates
+    per_step = sampler, mdp.dynamics, rewards, step_bits, variates
     _, (word, reward, next_state, ended) = scan_steps(advance, start, per_step, horizon)
     state, action, outcome = (x.astype(jnp.int32) for x in decode(word))
 

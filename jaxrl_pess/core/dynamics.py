@@ -1,7 +1,7 @@
 """Transition laws as operators, so that a sparse model is never made dense.
 
 Every array has a leading axis of steps, of length H or 1. `scan_steps` removes it, and the methods that take
-values expect it gone.
+values expect it gone. Row state · A + action belongs to that pair, so a user's array is never reordered.
 """
 
 import abc
@@ -11,7 +11,6 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Integer
 
 from jaxrl_pess.core.module import Module, field
-from jaxrl_pess.core.pairs import from_pairs, pair_index
 from jaxrl_pess.ops.arrays import lookup, lookup_or_zero, matmul
 from jaxrl_pess.ops.induction import value_of
 
@@ -23,22 +22,24 @@ class Dynamics(Module):
     """Each pair leads to one of M outcomes: a next state, and whether the episode ends."""
 
     num_states: int = field(static=True)
-    probability: Float[Array, "#H pairs M"]
+    probability: Float[Array, "#H S*A M"]
 
     @abc.abstractmethod
     def expect(self, values: Float[Array, " S"]) -> Float[Array, "S A"]:
         """Return each pair's expected next value, counting an ended episode as 0."""
 
     @abc.abstractmethod
-    def expect_at(self, values: Float[Array, " S"], action: Integer[Array, " S"]) -> Float[Array, " S"]:
-        """Return the expected next value for one action in each state."""
+    def backup_at(
+        self, rewards: Float[Array, "S A"], values: Float[Array, " S"], action: Integer[Array, " S"]
+    ) -> Float[Array, " S"]:
+        """Return the reward plus the expected next value, for one action in each state."""
 
     @abc.abstractmethod
-    def outcome(self, pair: Array, index: Array) -> tuple[Array, Array | None]:
+    def outcome(self, row: Array, index: Array) -> tuple[Array, Array | None]:
         """Return the next state of these outcomes, and whether they end the episode (None if none can)."""
 
     @abc.abstractmethod
-    def dense(self) -> Float[Array, "#H pairs S"]:
+    def dense(self) -> Float[Array, "#H S*A S"]:
         """Return the probability of each next state."""
 
     def push(self, mass: Float[Array, "S A"]) -> Float[Array, " S"]:
@@ -46,7 +47,7 @@ class Dynamics(Module):
         return jax.linear_transpose(self.expect, mass[:, 0])(mass)[0]
 
     def _chosen(self, rows: Array, action: Array) -> Array:
-        return lookup(rows, pair_index(jnp.arange(self.num_states), action, self.num_states))
+        return lookup(rows, jnp.arange(0, len(rows), len(rows) // self.num_states) + action)
 
 
 class Dense(Dynamics):
@@ -55,14 +56,15 @@ class Dense(Dynamics):
     terminal: Bool[Array, "1 S"] | None = None
 
     def expect(self, values: Array) -> Array:
-        return from_pairs(matmul(self.probability, self._continuing(values)), self.num_states)
+        return matmul(self.probability, self._continuing(values)).reshape(self.num_states, -1)
 
-    def expect_at(self, values: Array, action: Array) -> Array:
+    def backup_at(self, rewards: Array, values: Array, action: Array) -> Array:
         if len(self.probability) <= max(_FEW_ACTIONS * self.num_states, _FEW_PAIRS):
-            return value_of(self.expect(values), action)
-        return matmul(self._chosen(self.probability, action), self._continuing(values))
+            return value_of(rewards + self.expect(values), action)
+        expected = matmul(self._chosen(self.probability, action), self._continuing(values))
+        return self._chosen(rewards.ravel(), action) + expected
 
-    def outcome(self, pair: Array, index: Array) -> tuple[Array, Array | None]:
+    def outcome(self, row: Array, index: Array) -> tuple[Array, Array | None]:
         return index, None if self.terminal is None else lookup(self.terminal, index)
 
     def dense(self) -> Array:
@@ -75,17 +77,18 @@ class Dense(Dynamics):
 class Sparse(Dynamics):
     """Each pair lists its own outcomes."""
 
-    successor: Integer[Array, "#H pairs M"]
+    successor: Integer[Array, "#H S*A M"]
     """The next state, plus S where the episode ends: one lookup answers both."""
 
     def expect(self, values: Array) -> Array:
-        return from_pairs(_weigh(self.probability, self.successor, values), self.num_states)
+        return _weigh(self.probability, self.successor, values).reshape(self.num_states, -1)
 
-    def expect_at(self, values: Array, action: Array) -> Array:
-        return _weigh(self._chosen(self.probability, action), self._chosen(self.successor, action), values)
+    def backup_at(self, rewards: Array, values: Array, action: Array) -> Array:
+        expected = _weigh(self._chosen(self.probability, action), self._chosen(self.successor, action), values)
+        return self._chosen(rewards.ravel(), action) + expected
 
-    def outcome(self, pair: Array, index: Array) -> tuple[Array, Array | None]:
-        successor = lookup(self.successor.ravel(), pair * self.successor.shape[1] + index)
+    def outcome(self, row: Array, index: Array) -> tuple[Array, Array | None]:
+        successor = lookup(self.successor.ravel(), row * self.successor.shape[1] + index)
         ended = successor >= self.num_states
         return jnp.where(ended, successor - self.num_states, successor), ended
 

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
@@ -10,9 +11,9 @@ from jaxrl_pess.core import inputs
 from jaxrl_pess.core.dynamics import Dense, Dynamics, Sparse
 from jaxrl_pess.core.module import Module, replace
 from jaxrl_pess.core.noise import Noise
-from jaxrl_pess.core.pairs import from_pairs, to_pairs
 from jaxrl_pess.core.status import InputError, Status, require
 from jaxrl_pess.core.task import Task, check_feasible
+from jaxrl_pess.ops.arrays import matmul
 
 
 class Outcomes(NamedTuple):
@@ -48,7 +49,7 @@ class MDP(Module):
     """What a learner may know: the sizes, reward range, discount, feasible actions and start distribution."""
     dynamics: Dynamics
     mean_rewards: Float[Array, "#H S A"]
-    outcome_rewards: Float[Array, "#H pairs M"] | None
+    outcome_rewards: Float[Array, "#H S A M"] | None
     noise: Noise | None
 
     def __init__(
@@ -85,7 +86,13 @@ class MDP(Module):
             else inputs.as_shape("terminal", inputs.as_numbers("terminal", terminal), (states,)) != 0
         )
 
-        allowed, status = _check_rows(xp, probability, paid, ends, feasible)
+        permitted = ~(paid == -np.inf).any(-1).all(0)
+        if feasible is not None:
+            permitted &= inputs.as_shape("feasible", inputs.as_numbers("feasible", feasible), (states, actions)) != 0
+        if feasible is not None or (xp is np and not permitted.all()):
+            # What an infeasible action leads to is never used, but a NaN there would spread through products.
+            probability = xp.where(permitted[None, :, :, None], probability, 0)
+        allowed, status = _check_rows(xp, probability, paid, ends, permitted)
         status |= check_feasible(allowed)
         counted = allowed[None, :, :, None] & (True if transition_rewards is None else probability > 0)
         span = xp.where(counted, paid, np.inf).min(), xp.where(counted, paid, -np.inf).max()
@@ -113,13 +120,9 @@ class MDP(Module):
             ),
         )
 
-        # What an infeasible action leads to is never used, but a NaN there would spread through products.
-        if not (xp is np and allowed.all()):
-            paid = xp.where(allowed[None, :, :, None], paid, 0)
-        if feasible is not None:
-            probability = xp.where(allowed[None, :, :, None], probability, 0)
+        paid = xp.where(allowed[None, :, :, None], paid, 0)
         self.dynamics, successor_status = _build_dynamics(xp, transitions, probability, ends)
-        self.outcome_rewards = None if transition_rewards is None else jnp.asarray(to_pairs(paid, 1))
+        self.outcome_rewards = None if transition_rewards is None else jnp.asarray(paid)
         self.mean_rewards = jnp.asarray(paid[..., 0] if transition_rewards is None else (probability * paid).sum(-1))
         self.noise = noise
         self.task = replace(task, status=task.status | status | successor_status)
@@ -149,7 +152,8 @@ class MDP(Module):
     @property
     def transitions(self) -> Float[Array, "*H S A S"]:
         """Next-state probabilities as a dense array, with a step axis only if they vary."""
-        dense = from_pairs(self.dynamics.dense(), self.num_states, axis=-2)
+        rows = self.dynamics.dense()
+        dense = rows.reshape(*rows.shape[:-2], self.num_states, self.num_actions, self.num_states)
         return dense.squeeze(-4) if dense.shape[-4] == 1 else dense
 
     @property
@@ -169,23 +173,29 @@ def _read_probability(transitions: Any, horizon: int) -> Any:
     )
 
 
-def _check_rows(xp: Any, probability: Any, paid: Any, terminal: Any, feasible: Any) -> tuple[Any, Any]:
+def _check_rows(xp: Any, probability: Any, paid: Any, terminal: Any, permitted: Any) -> tuple[Any, Any]:
     """Return which pairs are feasible, and the status of their probabilities and rewards."""
-    total, least = probability.sum(-1, dtype=float if xp is np else None), probability.min(-1)
-    is_empty = (total == 0) & (least == 0)
+    steps = len(probability)
+    total = probability.sum(-1, dtype=float) if xp is np else _row_sums(probability)
     if terminal is not None:  # nothing follows a terminal state, so its rows may be left empty
-        is_empty, total = is_empty & ~terminal[None, :, None], xp.where(is_empty & terminal[None, :, None], 1, total)
-    allowed = ~(is_empty | (paid == -np.inf).any(-1)).all(0)
-    if feasible is not None:
-        allowed = allowed & (inputs.as_shape("feasible", inputs.as_numbers("feasible", feasible), allowed.shape) != 0)
-    return allowed, require(
-        inputs.is_distribution(total, least) | ~allowed[None],
+        total = xp.where((total == 0) & terminal[None, :, None], 1, total)
+    allowed = permitted & (total != 0).any(0)
+    status = require(
+        probability >= 0,
         Status.BAD_MODEL,
         lambda *at: (
-            f"The transitions of {inputs.place(len(total), *at)} sum to {total[at]:.6g} and the least is "
-            f"{least[at]:.6g}. Make them a distribution, or all zero at every step if the action is infeasible."
+            f"The transitions of {inputs.place(steps, *at[:3])} include {probability[at]:.6g}. Make them probabilities."
         ),
-    ) | require(
+    )
+    status |= require(
+        inputs.is_distribution(total, 0) | ~allowed[None],
+        Status.BAD_MODEL,
+        lambda *at: (
+            f"The transitions of {inputs.place(steps, *at)} sum to {total[at]:.6g}. "
+            "Make them sum to 1, or to 0 at every step if the action is infeasible."
+        ),
+    )
+    return allowed, status | require(
         xp.isfinite(paid).all(-1) | ~allowed[None],
         Status.BAD_MODEL,
         lambda *at: (
@@ -195,9 +205,19 @@ def _check_rows(xp: Any, probability: Any, paid: Any, terminal: Any, feasible: A
     )
 
 
+def _row_sums(probability: Array) -> Array:
+    # With ones of its own for each example, this is the product that planning does, and a batch shares one copy.
+    def of_step(rows: Array) -> Array:
+        return matmul(rows, 1 + 0 * rows[0])
+
+    steps, *_, outcomes = probability.shape
+    rows = probability.reshape(steps, -1, outcomes)
+    return (of_step(rows[0]) if steps == 1 else jax.vmap(of_step)(rows)).reshape(probability.shape[:-1])
+
+
 def _build_dynamics(xp: Any, transitions: Any, probability: Any, terminal: Any) -> tuple[Dynamics, Any]:
-    steps, states = probability.shape[:2]
-    rows = jnp.asarray(to_pairs(probability, 1))
+    steps, states, _, outcomes = probability.shape
+    rows = jnp.asarray(probability.reshape(steps, -1, outcomes))
     if not isinstance(transitions, Outcomes):
         return Dense(states, rows, None if terminal is None else jnp.asarray(terminal[None])), 0
     next_state = inputs.as_indices("next_state", transitions.next_state)
@@ -216,4 +236,4 @@ def _build_dynamics(xp: Any, transitions: Any, probability: Any, terminal: Any) 
         ends = inputs.with_step_axis("terminated", ends, steps, probability.shape[1:])
     if terminal is not None:
         ends = ends | xp.asarray(terminal)[next_state]
-    return Sparse(states, rows, jnp.asarray(to_pairs(next_state + states * ends, 1), jnp.uint32)), status
+    return Sparse(states, rows, jnp.asarray((next_state + states * ends).reshape(rows.shape), jnp.uint32)), status

@@ -12,7 +12,7 @@ from jaxrl_pess.core.policy import Policy, for_task
 from jaxrl_pess.core.solution import Solution
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.ops.arrays import matmul
-from jaxrl_pess.ops.induction import backward_induction, greedy, scan_steps, value_of
+from jaxrl_pess.ops.induction import backward_induction, greedy, scan_steps
 
 
 @jax.jit
@@ -66,7 +66,7 @@ def _policy_values(mdp: MDP, policy: Policy, status: Any) -> Solution:
             values = jnp.sum(rule.table * q, axis=1)
         else:  # only the chosen rows are needed; the compiler drops `q` if no one reads it
             action = jnp.clip(rule.actions, 0, mdp.num_actions - 1)
-            values = value_of(rewards, action) + dynamics.expect_at(discounted, action)
+            values = dynamics.backup_at(rewards, discounted, action)
         return values, (values, q)
 
     first, (v, q) = backward_induction(

@@ -18,7 +18,7 @@ def alias_width(outcomes: int) -> int:
 def alias_table(probabilities: Float[Array, "*rows outcomes"]) -> UInt32[Array, "*rows width"]:
     """Return a table for each distribution along the last axis.
 
-    Each must sum to about 1. Probabilities are rounded to multiples of 2⁻³¹, and an outcome of probability 0 is never drawn.
+    Each must sum to about 1. It is rounded to multiples of 2⁻³¹, and an impossible outcome is never drawn.
     A slot is one word: the chance of keeping the slot in the high bits, its alias in the low ones.
     """
     return jnp.vectorize(_build, signature="(outcomes)->(width)")(probabilities)

@@ -9,7 +9,8 @@ import jax
 import jax.core
 import numpy as np
 
-from jaxrl_pess.ops import executors
+from jaxrl_pess.ops import chunks
+from jaxrl_pess.ops.cores import OnCores
 from jaxrl_pess.ops.staging import Stages, split
 
 # JAX hands back the same jaxpr for the same function and shapes, so programs live as long as their function.
@@ -51,7 +52,7 @@ def batch(function: Callable[..., Any], in_axes: Any = 0, *, chunk: int | None =
         if closes_over_tracers or any(isinstance(x, jax.core.Tracer) for x in (*leaves, *traced.jaxpr.consts)):
             stages = split(jax.make_jaxpr(function)(*structure.unflatten(one)), is_mapped)
             prepared = stages.prepare(stages.constants, shared)
-            results = executors.in_trace(stages, chunk or executors.chunk_size(stages), prepared, mapped)
+            results = chunks.in_trace(stages, chunk or chunks.chunk_size(stages), prepared, mapped)
         else:
             known = _programs.setdefault(traced.jaxpr, {})
             if (is_mapped, chunk) not in known:
@@ -68,8 +69,8 @@ class _Program:
 
     def __init__(self, stages: Stages, chunk: int | None) -> None:
         only_cores = jax.default_backend() == "cpu" and jax.local_device_count() == 1
-        executor = executors.OnCores if only_cores else executors.OnDevices
-        self._run = executor(stages, chunk or executors.chunk_size(stages))
+        executor = OnCores if only_cores else chunks.OnDevices
+        self._run = executor(stages, chunk or chunks.chunk_size(stages))
         self._constants = stages.constants
         self._prepare = jax.jit(stages.prepare)
         self._prepared: list[Any] | None = None

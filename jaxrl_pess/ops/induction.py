@@ -49,10 +49,10 @@ def _vary_like(start: Array, result: Any) -> Array:
 def greedy(q: Float[Array, "S A"]) -> tuple[Float[Array, " S"], Int[Array, " S"]]:
     """Return each state's largest value and the lowest action that attains it. A NaN counts as +inf."""
     chex.assert_rank(q, 2)
-    q = jnp.where(jnp.isnan(q), jnp.inf, q)  # some CPU reductions would skip it, and hide a failure
     # With actions as the outer axis, both reductions vectorise across states. `argmax` does not.
-    best, actions = q.T.max(axis=0), jnp.arange(q.shape[1], dtype=jnp.int32)[:, None]
-    return best, jnp.where(best[None] > q.T, len(actions) - 1, actions).min(axis=0)
+    by_action, actions = q.T, jnp.arange(q.shape[1], dtype=jnp.int32)[:, None]
+    best = jnp.where(jnp.isnan(by_action), jnp.inf, by_action).max(axis=0)  # some CPU reductions would skip a NaN
+    return best, jnp.where(by_action < best[None], len(actions) - 1, actions).min(axis=0)
 
 
 def value_of(q: Float[Array, "S A"], action: Integer[Array, " S"]) -> Float[Array, " S"]:

@@ -1,0 +1,138 @@
+"""Run the stages of a function over a batch on every core of a CPU.
+
+XLA runs a gather or a scatter on one core, so a thread for each core calls one compiled loop over chunks. The loop
+reads a window of fixed size and is told which chunks of it to run, so no batch size needs a new compilation.
+"""
+
+import math
+import os
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl_pess.ops.chunks import run_chunk
+from jaxrl_pess.ops.staging import Stages
+
+# Each call touches fresh memory, which is slow, so a call does much work unless its inputs or outputs are large.
+_WORK_BYTES_PER_CALL, _OUTPUT_BYTES_PER_CALL = 2**27, 2**18
+# A batch smaller than its window has to be copied into one, so windows beyond this size follow the first batch.
+_COPIED_BYTES = 2**22
+# XLA reads a host buffer in place only if it starts on such a boundary, as every 16th row of 32-bit numbers does.
+_ALIGNED_BYTES, _ALIGNED_ROWS = 64, 16
+# Every core already has a chunk of its own, so splitting each operation across cores would only add hand-overs.
+_CPU_OPTIONS = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner", "xla_cpu_multi_thread_eigen": False}
+
+
+class _Call(NamedTuple):
+    """Examples `start` to `stop`, read through the window that begins at example `base`."""
+
+    base: int
+    start: int
+    stop: int
+
+
+class OnCores:
+    """The compiled loop of one function, and the threads' work around it."""
+
+    def __init__(self, stages: Stages, chunk: int) -> None:
+        self._stages, self._chunk = stages, chunk
+        self._compiled: Any = None
+        self._window = 0
+
+    def __call__(self, prepared: Sequence[Any], mapped: Sequence[Any]) -> list[Any]:
+        count, uses_x64 = len(mapped[0]), jax.config.read("jax_enable_x64")
+        # A loop that slices an array of three or more axes and then flattens it does not vectorise.
+        inputs = [x.reshape(count, math.prod(x.shape[1:])) for x in (np.asarray(_to_words(x)) for x in mapped)]
+        if self._compiled is None:
+            self._compile(prepared, inputs)
+        outputs = [np.empty((count, *x.shape[1:]), x.dtype) for x in self._compiled.out_info]
+
+        def run(call: _Call) -> None:
+            base, start, stop = call
+            where = np.array([start - base, -(-(stop - start) // self._chunk)], np.int32)
+            with jax.enable_x64(uses_x64):  # the setting is local to a thread
+                results = self._compiled(prepared, [self._window_of(x, call) for x in inputs], where)
+            for output, result in zip(outputs, results, strict=True):
+                output[start:stop] = np.asarray(result)[: stop - start]
+
+        calls = list(self._calls(count))
+        list((map if len(calls) == 1 else _threads().map)(run, calls))
+        return list(map(_from_words, jax.device_put(outputs), (var.aval for var in self._stages.body.outvars)))
+
+    def _compile(self, prepared: Sequence[Any], inputs: list[np.ndarray]) -> None:
+        fitting = min(
+            _WORK_BYTES_PER_CALL // self._stages.largest_bytes,
+            _OUTPUT_BYTES_PER_CALL // max(self._stages.output_bytes, 16),
+            max(len(inputs[0]) // _cores() + _ALIGNED_ROWS, _COPIED_BYTES // max(self._stages.input_bytes, 1)),
+        )
+        self._window = self._chunk * max(fitting // self._chunk, 1)
+        windows = [jax.ShapeDtypeStruct((self._window, x.shape[1]), x.dtype) for x in inputs]
+        loop = jax.jit(partial(_run_window, self._stages, self._chunk), compiler_options=_CPU_OPTIONS)
+        self._compiled = loop.lower(prepared, windows, np.zeros(2, np.int32)).compile()
+
+    def _calls(self, count: int) -> Iterator[_Call]:
+        """Share the examples evenly, through windows that lie within the batch wherever that is possible."""
+        rounds = -(-count // (_cores() * self._window))
+        stride, start = self._chunk * -(-count // (rounds * _cores() * self._chunk)), 0
+        while start < count:
+            base = min(start, count - self._window) // _ALIGNED_ROWS * _ALIGNED_ROWS
+            room = (base + self._window - start) // self._chunk * self._chunk
+            if base < 0 or room <= 0:
+                base, room = start, self._window
+            yield (call := _Call(base, start, min(start + min(stride, room), count)))
+            start = call.stop
+
+    def _window_of(self, x: np.ndarray, call: _Call) -> np.ndarray:
+        view = x[call.base : call.base + self._window]
+        if len(view) == self._window and view.flags.c_contiguous and view.ctypes.data % _ALIGNED_BYTES == 0:
+            return view
+        raw = np.empty(self._window * x[0].nbytes + _ALIGNED_BYTES, np.uint8)
+        window = np.ndarray((self._window, x.shape[1]), x.dtype, raw, offset=-raw.ctypes.data % _ALIGNED_BYTES)
+        first, last = call.start - call.base, call.stop - call.base
+        window[first:last] = view[first:last]
+        window[last : last + (first - last) % self._chunk] = view[first]  # the last chunk is filled with a real example
+        return window
+
+
+def _run_window(stages: Stages, chunk: int, prepared: Sequence[Any], windows: list[Any], where: Any) -> list[Any]:
+    avals, (first, chunks) = [var.aval for var in stages.body.invars[len(prepared) :]], where
+
+    def run(index: Any, outputs: list[Any]) -> list[Any]:
+        words = [jax.lax.dynamic_slice_in_dim(x, first + index * chunk, chunk) for x in windows]
+        results = run_chunk(stages, prepared, list(map(_from_words, words, avals)))
+        write = partial(jax.lax.dynamic_update_slice_in_dim, start_index=index * chunk, axis=0)
+        return [write(output, _to_words(result)) for output, result in zip(outputs, results, strict=True)]
+
+    results: list[Any] = [var.aval for var in stages.body.outvars]
+    blank = [_to_words(jnp.zeros((len(windows[0]), *aval.shape), aval.dtype)) for aval in results]
+    return jax.lax.fori_loop(np.int32(0), chunks, run, blank)
+
+
+def _to_words(x: Any) -> Any:
+    """NumPy cannot hold typed keys, so they travel as their integer words."""
+    return jax.random.key_data(x) if _is_key(x) else x
+
+
+def _from_words(x: Any, aval: Any) -> Any:
+    """Restore a stack of values of type `aval`."""
+    if _is_key(aval):
+        return jax.random.wrap_key_data(x.reshape(len(x), *aval.shape, -1), dtype=aval.dtype)
+    return x.reshape(len(x), *aval.shape)
+
+
+def _is_key(x: Any) -> bool:
+    return jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def _threads() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(_cores(), thread_name_prefix="jaxrl_pess.batch")
