@@ -1,16 +1,21 @@
 """Pessimistic offline reinforcement learning in JAX, thousands of datasets at once."""
 
-from jaxrl_pess import envs, estimators, ops
+from jaxrl_pess import diagnostics, envs, estimators, ops
+from jaxrl_pess.algorithms import penalties, theory
 from jaxrl_pess.algorithms.baselines import BehaviourCloning, PlugIn
+from jaxrl_pess.algorithms.continuous import FittedPolicy
 from jaxrl_pess.algorithms.pevi import PEVI
+from jaxrl_pess.algorithms.refined import RefinedPEVI
 from jaxrl_pess.algorithms.solve import solve
 from jaxrl_pess.core.collect import collect
 from jaxrl_pess.core.dataset import Dataset
+from jaxrl_pess.core.designs import collect_adaptively, collect_every_pair
 from jaxrl_pess.core.interfaces import Algorithm
 from jaxrl_pess.core.mdp import MDP, Outcomes
 from jaxrl_pess.core.noise import Bernoulli, Gaussian
 from jaxrl_pess.core.planning import evaluate, occupancy, plan, policy_values, suboptimality
 from jaxrl_pess.core.policy import Policy
+from jaxrl_pess.core.simulator import Simulator, rollout
 from jaxrl_pess.core.solution import Solution
 from jaxrl_pess.core.status import InputError, SolveError, Status
 from jaxrl_pess.core.task import Task
@@ -23,25 +28,34 @@ __all__ = [
     "BehaviourCloning",
     "Bernoulli",
     "Dataset",
+    "FittedPolicy",
     "Gaussian",
     "InputError",
     "Outcomes",
     "PlugIn",
     "Policy",
+    "RefinedPEVI",
+    "Simulator",
     "Solution",
     "SolveError",
     "Status",
     "Task",
     "batch",
     "collect",
+    "collect_adaptively",
+    "collect_every_pair",
+    "diagnostics",
     "envs",
     "estimators",
     "evaluate",
     "keys",
     "occupancy",
     "ops",
+    "penalties",
     "plan",
     "policy_values",
+    "rollout",
     "solve",
     "suboptimality",
+    "theory",
 ]

@@ -1,10 +1,11 @@
 """What pessimism is measured against: trusting the log, and copying it."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 
-from jaxrl_pess.algorithms.iteration import Choice, FittedIteration, Step, choose_covered
+from jaxrl_pess.algorithms.backup import Choice, Step, choose_covered
+from jaxrl_pess.algorithms.iteration import FittedIteration
 from jaxrl_pess.core.interfaces import Estimator
 from jaxrl_pess.core.solution import Kind
 from jaxrl_pess.estimators import Table
@@ -21,14 +22,16 @@ class PlugIn(FittedIteration):
     kind: ClassVar[Kind] = "estimate"
 
     def __init__(self, estimator: Estimator | None = None) -> None:
-        self.estimator = Table() if estimator is None else estimator
-        self.ridge = 0.0 if isinstance(self.estimator, Table) else 1.0
+        self.estimator, self.ridge = estimator, 1.0
 
-    def backup(self, step: Step) -> Choice:
-        estimate = step.regress(step.pessimistic_anchor())
+    def ridge_for(self, estimator: Estimator) -> Any:
+        return 0.0 if isinstance(estimator, Table) else self.ridge
+
+    def choose(self, step: Step) -> Choice:
+        estimate = step.estimate
         # Under unbounded noise a clip would hide the very overestimates that this baseline is there to show.
         mean = jnp.clip(estimate.mean, step.low, step.high) if step.task.bounded else estimate.mean
-        return choose_covered(step, step.to_q(mean, estimate.coverage), estimate.coverage)
+        return choose_covered(step, step.to_q(mean))
 
 
 class BehaviourCloning(FittedIteration):
@@ -42,9 +45,9 @@ class BehaviourCloning(FittedIteration):
     def __init__(self) -> None:
         self.estimator, self.ridge = Table(), 0.0
 
-    def backup(self, step: Step) -> Choice:
-        estimate = step.regress(anchor=0.0)
-        q = step.to_q(estimate.mean, estimate.coverage)
+    def choose(self, step: Step) -> Choice:
+        estimate = step.estimate
+        q = step.to_q(estimate.mean)
         feasible = jnp.ones_like(q) if step.task.feasible is None else step.task.feasible.astype(q.dtype)
         shares = estimate.coverage * feasible
         advised = shares.sum(axis=1) > 0

@@ -1,85 +1,117 @@
 """Pessimistic value iteration (Jin, Yang and Wang, 2021)."""
 
 import math
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import jax.numpy as jnp
+from jaxtyping import Array, ScalarLike
 
-from jaxrl_pess.algorithms.iteration import Choice, FittedIteration, Step, choose_covered
+from jaxrl_pess.algorithms.backup import Choice, Step, choose_covered
+from jaxrl_pess.algorithms.iteration import FittedIteration
+from jaxrl_pess.algorithms.penalties import Elliptical, Penalty
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.dataset import Dataset
+from jaxrl_pess.core.folds import split_folds
 from jaxrl_pess.core.interfaces import Estimator
-from jaxrl_pess.core.module import replace
+from jaxrl_pess.core.module import field, replace
 from jaxrl_pess.core.solution import Kind, Solution
 from jaxrl_pess.core.status import InputError, Status, require
 from jaxrl_pess.core.task import Task
-from jaxrl_pess.estimators import Table
+from jaxrl_pess.estimators import Kernel, Table
 from jaxrl_pess.ops.arrays import safe_divide, safe_sqrt
 from jaxrl_pess.ops.induction import greedy
 
 
 class _Penalised(FittedIteration):
     kind: ClassVar[Kind] = "penalised estimate"
-    beta: Any
-
-    def __init__(self, estimator: Estimator | None = None, *, beta: Any = 1.0, ridge: Any = 1.0) -> None:
-        if not isinstance(estimator, Estimator | None):
-            raise InputError(f"{estimator!r} is no estimator; give estimators.Table() or estimators.Linear(features).")
-        self.estimator = Table() if estimator is None else estimator
-        self.beta, self.ridge = inputs.as_scalar("beta", beta), inputs.as_scalar("ridge", ridge)
-        self.check_settings()
+    penalty: Penalty
 
     def check_settings(self) -> Any:
-        return require(
-            (self.beta >= 0) & (self.beta < math.inf) & (self.ridge > 0) & (self.ridge < math.inf),
+        is_positive = self.ridge >= 0 if self.penalty.uses_counts else self.ridge > 0
+        return self.penalty.check() | require(
+            is_positive & (self.ridge < math.inf),
             Status.BAD_SETTING,
-            lambda: f"beta is {self.beta} and ridge is {self.ridge}; give a finite beta ≥ 0 and a finite ridge > 0.",
+            lambda: f"ridge is {self.ridge}; give a finite number above 0.",
         )
 
 
 class PaperPEVI(_Penalised):
-    """Algorithm 2 to the letter: a regression for each step, Q = clip(φᵀw − β·sqrt(φᵀΛ⁻¹φ), 0, H − h).
+    """Algorithms 1 to 3 to the letter; see `PEVI.paper`."""
 
-    Ties go to the lowest action. The paper has rewards in [0, 1] and no discount; for other tasks the clip
-    widens to what the remaining steps can pay.
-    """
+    is_literal: ClassVar[bool] = True
+    split: bool | None = field(static=True)
 
-    uses_task_knowledge: ClassVar[bool] = False
+    def anchor(self, estimator: Estimator, least_target: Callable[[], Array], low: Array) -> ScalarLike:
+        return 0.0
 
-    def backup(self, step: Step) -> Choice:
-        estimate = step.regress(anchor=0.0)
-        q = jnp.clip(estimate.mean - self.beta * estimate.width, step.low, step.high)
-        values, actions = greedy(q if step.task.feasible is None else jnp.where(step.task.feasible, q, -jnp.inf))
-        return Choice(q, values, actions, (estimate.coverage > 0).any(axis=1))
+    def choose(self, step: Step) -> Choice:
+        penalty = self.penalty(step)
+        q = jnp.clip(step.estimate.mean - penalty, step.low, step.high)
+        feasible = True if step.task.feasible is None else step.task.feasible
+        values, actions = greedy(jnp.where(feasible, q, -jnp.inf))
+        return Choice(q, values, actions, ((step.estimate.coverage > 0) & feasible).any(axis=1), penalty)
 
     def run(self, task: Task, data: Dataset) -> Solution:
+        estimator, status = self.estimator_for(task), 0
+        if self.penalty.uses_counts and not isinstance(estimator, Table):
+            raise InputError(f"{type(self.penalty).__name__} needs counts, and so the table. With features, give beta.")
+        if isinstance(estimator, Kernel) if self.split is None else self.split:
+            data, status = split_folds(data, task.horizon)
         low, high = task.reward_range
-        at_least_unit = low, jnp.where(low >= 0, jnp.maximum(high, 1), high)
-        return super().run(replace(task, reward_range=at_least_unit), data)
+        solution = super().run(replace(task, reward_range=(low, jnp.where(low >= 0, jnp.maximum(high, 1), high))), data)
+        return replace(solution, status=jnp.where(status == 0, solution.status, status))
 
 
 class PEVI(_Penalised):
     """PEVI with defaults that need no tuning.
 
     Q = clip(m + φᵀw − beta·√(ln A)·σ·sqrt(φᵀΛ⁻¹φ), low, high), where w regresses the targets less a pessimistic
-    anchor m, and σ is their residual spread. Steps are pooled if the task is stationary, and only actions
-    that the log covers are chosen. The value is a penalised estimate, not a proved bound.
+    anchor m, and σ is their residual spread. Every row is used, steps are pooled if the task is stationary, and only
+    actions that the log covers are chosen. The value is a penalised estimate, not a proved bound.
 
     Args:
-        estimator: `Table()` by default.
+        estimator: By default `Table()`, or `Kernel()` if states are continuous.
         beta: A multiplier on the penalty.
         ridge: The ridge, in units of the largest ‖φ‖².
     """
 
-    @staticmethod
-    def paper(estimator: Estimator | None = None, *, beta: Any, ridge: Any = 1.0) -> PaperPEVI:
-        """Return the paper's listing, with its β and λ."""
-        return PaperPEVI(estimator or Table(), beta=beta, ridge=ridge)
+    def __init__(self, estimator: Estimator | None = None, *, beta: Any = 1.0, ridge: Any = 1.0) -> None:
+        self.estimator, self.penalty, self.ridge = estimator, Elliptical(beta), inputs.as_scalar("ridge", ridge)
+        self.check_settings()
 
-    def backup(self, step: Step) -> Choice:
-        estimate = step.regress(step.pessimistic_anchor())
+    @staticmethod
+    def paper(
+        estimator: Estimator | None = None,
+        *,
+        beta: Any = None,
+        ridge: Any = None,
+        penalty: Penalty | None = None,
+        split: bool | None = None,
+    ) -> PaperPEVI:
+        """Return the paper's listing: a regression for each step, and Q = clip(estimate − Γ, 0, H − h).
+
+        Ties go to the lowest action. The paper has rewards in [0, 1] and no discount; for other tasks the clip
+        widens to what the remaining steps can pay.
+
+        Args:
+            beta: The β of Algorithms 2 and 3.
+            ridge: Their λ. By default 1, or 0 for a penalty on plain averages.
+            penalty: In place of `beta`, any Γ for Algorithm 1; see `jp.penalties`.
+            split: Give each step its own fold of the episodes. By default only with a `Kernel`, as in Algorithm 3.
+        """
+        if (beta is None) == (penalty is None) or not isinstance(penalty, Penalty | None):
+            raise InputError("PEVI.paper needs exactly one of beta, a number, and penalty, a Penalty.")
+        penalty = penalty or Elliptical(beta)
+        ridge = inputs.as_scalar("ridge", float(not penalty.uses_counts) if ridge is None else ridge)
+        algorithm = PaperPEVI(estimator, ridge, penalty, split)
+        algorithm.check_settings()
+        return algorithm
+
+    def choose(self, step: Step) -> Choice:
+        estimate = step.estimate
         measured = safe_sqrt(safe_divide(estimate.residual_squares, estimate.degrees_of_freedom))
         spread = jnp.where(estimate.degrees_of_freedom > 0, measured, (step.high - step.low) / 2)
-        penalty = self.beta * math.sqrt(math.log(step.task.num_actions)) * spread * estimate.width
-        q = step.to_q(jnp.clip(estimate.mean - penalty, step.low, step.high), estimate.coverage)
-        return choose_covered(step, q, estimate.coverage)
+        penalty = math.sqrt(math.log(step.task.num_actions)) * spread * self.penalty(step)
+        q = step.to_q(jnp.clip(estimate.mean - penalty, step.low, step.high))
+        return choose_covered(step, q)._replace(penalty=penalty)

@@ -29,6 +29,11 @@ def solve(algorithm: Algorithm, task: Task, data: Dataset, *, key: Array | None 
             raise InputError(f"{name} is a {type(given).__name__}; call solve(PEVI(), mdp.task, dataset) or the like.")
     if data.action.ndim != 2:
         raise InputError(f"data is a batch of logs, of shape {data.action.shape}; map solve over it with batch.")
+    if task.is_continuous != data.is_continuous:
+        raise InputError(
+            "The task and the log disagree on whether states are continuous. "
+            "Continuous states have a last axis in the log, even of length 1, and num_states=None in the task."
+        )
     solution = _solve(algorithm, task, data)
     if not inputs.is_traced(solution.status) and int(solution.status) & _ABOUT_ROWS:
         data.check(task)

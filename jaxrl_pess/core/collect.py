@@ -13,25 +13,39 @@ from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.dynamics import Dynamics
 from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.policy import Policy, for_task
+from jaxrl_pess.core.simulator import Rule, Simulator, simulate
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.ops.alias import alias_draw, alias_table, alias_width
 from jaxrl_pess.ops.arrays import lookup
 from jaxrl_pess.ops.bits import random_bits, to_uniform
 from jaxrl_pess.ops.induction import scan_steps
 
-MOST_ROWS = 2**29
+_MOST_ROWS = 2**29
 # One table for action and outcome together halves the draws, until it outgrows the cache.
 _MOST_JOINT_ENTRIES = 2**20
 
 
-def collect(key: Array, mdp: MDP, behaviour: Policy | ArrayLike, episodes: int) -> Dataset:
+def collect(key: Array, mdp: MDP | Simulator, behaviour: Policy | ArrayLike | Rule, episodes: int) -> Dataset:
     """Log independent episodes of `behaviour`. With the same key, a larger log extends a smaller one."""
     episodes = inputs.as_count("episodes", episodes)
-    if episodes * mdp.horizon > MOST_ROWS:
+    check_log_size(episodes, mdp.task.horizon)
+    policy: Any = behaviour
+    if isinstance(mdp, Simulator):
+        return simulate(key, mdp, policy, episodes)
+    return _collect(key, mdp, *for_task(policy, mdp.task), episodes)
+
+
+def check_log_size(episodes: int, horizon: int) -> None:
+    if episodes * horizon > _MOST_ROWS:
         raise InputError(
-            f"{episodes:,} episodes of {mdp.horizon} steps exceed the limit of {MOST_ROWS:,} rows; log fewer."
+            f"A log of {episodes * horizon:,} rows is above the limit of {_MOST_ROWS:,}. Log fewer episodes."
         )
-    return _collect(key, mdp, *for_task(behaviour, mdp.task), episodes)
+
+
+def reward_table(mdp: MDP, status: Any) -> Array:
+    """Return each step's rewards, flat, by pair or by outcome. Invalid input makes them NaN, so no solve passes."""
+    rewards = mdp.mean_rewards if mdp.outcome_rewards is None else mdp.outcome_rewards
+    return jax.lax.collapse(jnp.where((mdp.status | status) == 0, rewards, jnp.nan), 1)
 
 
 class _Sampler(NamedTuple):
@@ -65,9 +79,7 @@ def _collect(key: Array, mdp: MDP, behaviour: Policy, status: Any, episodes: int
     cell_width = action_width * outcome_width
     if mdp.num_states * cell_width > 2**32:
         raise InputError("The model has too many states × actions × outcomes to sample; the limit is about 10⁹.")
-    sampler = _Sampler.build(behaviour.table, mdp.dynamics)
-    rewards = mdp.mean_rewards if mdp.outcome_rewards is None else mdp.outcome_rewards
-    rewards = jax.lax.collapse(jnp.where((mdp.status | status) == 0, rewards, jnp.nan), 1)
+    sampler, rewards = _Sampler.build(behaviour.table, mdp.dynamics), reward_table(mdp, status)
 
     # Bits are made in bulk: fused into the loop's lookups, the generator would not vectorise.
     draws = 1 + (sampler.second is not None) + (mdp.noise is not None)

@@ -9,28 +9,32 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxrl_pess.core import inputs
-from jaxrl_pess.core.module import Module, field
-from jaxrl_pess.core.row_checks import ID_COLUMNS, check_rows, within_length
+from jaxrl_pess.core.module import Module, field, replace
+from jaxrl_pess.core.row_checks import check_rows, within_length
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.core.task import Task
+from jaxrl_pess.ops.arrays import matmul, safe_divide
 
 
 class Dataset(Module):
     """K episodes of up to H rows. Build one with `from_episodes`, `from_transitions` or `collect`.
 
     A row that is `terminated` has no future. A truncated episode just stops: its last next state still has value.
+    States are indices, or vectors along a further axis if they are continuous.
     Rows past an episode's `length`, or of weight 0, are padding, and may hold anything.
     """
 
-    state: Int[Array, "K H"]
+    state: Int[Array, "K H"] | Float[Array, "K H dim"]
     action: Int[Array, "K H"]
     reward: Float[Array, "K H"]
-    next_state: Int[Array, "K H"]
+    next_state: Int[Array, "K H"] | Float[Array, "K H dim"]
     terminated: Bool[Array, "K H"] | None = None
     length: Int[Array, " K"] | None = None
     weight: Float[Array, "K H"] | None = None
     timed: bool = field(static=True, default=True)
     """Whether column h holds step h. Loose transitions are one column, of unknown steps."""
+    chained: bool = field(static=True, default=True)
+    """Whether the rows of an episode follow each other. If not, each was drawn by itself."""
     step_major: bool = field(static=True, default=False)
     """Whether the compiler holds each step's rows side by side, as it does after `collect`. It affects only speed."""
 
@@ -81,24 +85,33 @@ class Dataset(Module):
         given = _read_columns(
             1, state=state, action=action, reward=reward, next_state=next_state, terminated=terminated, weight=weight
         )
-        return _build({name: column[..., None] for name, column in given.items()}, timed=False)
+        return _build(
+            {name: column[(slice(None),) * given["action"].ndim + (None,)] for name, column in given.items()},
+            timed=False,
+        )
 
     @staticmethod
     def stack(logs: Sequence["Dataset"]) -> "Dataset":
         """Pad logs of different sizes into one batch, in which each gives the result that it gives alone."""
-        if len({log.timed for log in logs}) != 1:
-            raise InputError("Give at least one log, and either all episodes or all loose transitions.")
+        if len({(log.timed, log.state.shape[2:]) for log in logs}) != 1:
+            raise InputError("Give at least one log, all episodes or all loose transitions, with states of one kind.")
         episodes, steps = np.max([log.action.shape for log in logs], axis=0)
 
         def pad(column: Array) -> Array:
-            return jnp.pad(column, [(0, episodes - column.shape[0]), (0, steps - column.shape[1])])
+            return jnp.pad(
+                column, [(0, episodes - column.shape[0]), (0, steps - column.shape[1]), (0, 0)][: column.ndim]
+            )
 
         def padded(log: Dataset) -> Dataset:
             ends = jnp.zeros(log.action.shape, bool) if log.terminated is None else log.terminated
             columns = map(pad, (log.state, log.action, log.reward, log.next_state, ends))
-            return Dataset(*columns, weight=pad(log.row_weight), timed=log.timed)
+            return Dataset(*columns, weight=pad(log.row_weight), timed=log.timed, chained=all(x.chained for x in logs))
 
         return jax.tree.map(lambda *columns: jnp.stack(columns), *map(padded, logs))
+
+    @property
+    def is_continuous(self) -> bool:
+        return self.state.ndim > self.action.ndim
 
     @property
     def is_padded(self) -> bool:
@@ -109,6 +122,29 @@ class Dataset(Module):
         """How much each row counts: 0 for padding."""
         weight = jnp.ones(self.action.shape) if self.weight is None else self.weight
         return weight if self.length is None else jnp.where(within_length(self), weight, 0)
+
+    def mean_over_starts(self, values: Float[Array, " K"]) -> Float[Array, ""]:
+        """Average a number for each episode's first state."""
+        weight = self.row_weight[:, 0]
+        return safe_divide(matmul(weight, values), weight.sum())
+
+    def without_junk(self) -> "Dataset":
+        """Overwrite what is allowed to be anything (padding, and next states after an end) with a real row's values."""
+        weight = self.row_weight
+        real, row = weight > 0, jnp.unravel_index(jnp.argmax(weight), weight.shape)
+        goes_on = real if self.terminated is None else real & ~self.terminated
+
+        def kept(where: Array, column: Array, otherwise: Array) -> Array:
+            return jnp.where(
+                jnp.expand_dims(where, range(2, column.ndim)), column, jnp.broadcast_to(otherwise, column.shape)
+            )
+
+        if not self.is_padded and self.terminated is None:
+            return self
+        state, action, reward = (kept(real, x, x[row]) for x in (self.state, self.action, self.reward))
+        return replace(
+            self, state=state, action=action, reward=reward, next_state=kept(goes_on, self.next_state, state)
+        )
 
     def in_memory_order(self, column: Any) -> Any:
         """Return an array [K, H] with its axes in the order that is fastest to traverse."""
@@ -123,12 +159,15 @@ class Dataset(Module):
 def _read_columns(rank: int, **columns: Any) -> dict[str, Any]:
     given = {name: inputs.as_numbers(name, column) for name, column in columns.items() if column is not None}
     shapes = {name: column.shape for name, column in given.items()}
-    if len(set(shapes.values())) != 1 or len(shapes["action"]) < rank:
+    grid = shapes["action"]
+    is_vector = shapes["state"] == shapes["next_state"] and shapes["state"][:-1] == grid
+    if len(grid) < rank or any(shape != grid for name, shape in shapes.items() if not (is_vector and "state" in name)):
         expected = "[episodes, steps]" if rank == 2 else "[rows]"
         raise InputError(
-            f"The columns have shapes {shapes}; all must be {expected}, with one discrete state and action in each row."
+            f"The columns have shapes {shapes}; all must be {expected}, with one discrete action in each row. "
+            "Continuous states take one more axis."
         )
-    if 0 in shapes["action"]:
+    if 0 in shapes["state"]:
         raise InputError("The log has no rows. Give at least one.")
     return given
 
@@ -138,7 +177,8 @@ def _build(given: dict[str, Any], timed: bool) -> Dataset:
         inputs.as_shape(name, given[name], given["action"].shape)
     if given["action"].ndim == 2:  # as given, so that a message shows the user's own value
         check_rows(Dataset(**given, timed=timed), None)
-    columns = {name: inputs.as_indices(name, given[name]) for name in given.keys() & {*ID_COLUMNS, "length"}}
-    columns |= {name: inputs.as_floats(name, given[name]) for name in given.keys() & {"reward", "weight"}}
+    numbers = {"reward", "weight"} | ({"state", "next_state"} if given["state"].ndim > given["action"].ndim else set())
+    columns = {name: inputs.as_indices(name, given[name]) for name in given.keys() - numbers - {"terminated"}}
+    columns |= {name: inputs.as_floats(name, given[name]) for name in given.keys() & numbers}
     columns |= {name: given[name] != 0 for name in given.keys() & {"terminated"}}
     return Dataset(**jax.tree.map(jnp.asarray, columns), timed=timed)

@@ -16,7 +16,6 @@ from jaxtyping import Array, Bool, Float, ScalarLike
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.module import Module, field
 from jaxrl_pess.core.pairs import pair_index
-from jaxrl_pess.core.status import InputError
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.ops.arrays import lookup, lookup_or_zero, matmul
 from jaxrl_pess.ops.induction import scan_steps
@@ -51,6 +50,10 @@ class Experience(Module):
     @abc.abstractmethod
     def targets(self, values: Float[Array, " S"], anchor: ScalarLike) -> Targets:
         """Sum the targets for these (already discounted) next values."""
+
+    @abc.abstractmethod
+    def pair_squares(self, values: Float[Array, " S"], anchor: ScalarLike) -> Float[Array, " pairs"]:
+        """Return Σ (y − m)² over each pair's rows."""
 
 
 class _Block(NamedTuple):
@@ -91,6 +94,12 @@ class Rows(Experience):
 
         return _over_blocks(self.blocks, self.occupied, sums_in)
 
+    def pair_squares(self, values: Array, anchor: ScalarLike) -> Array:
+        def sums_in(rows: _Block) -> Array:
+            return sum_by(rows.pair, _weight(rows) * (self._targets(rows, values) - anchor) ** 2, self.num_pairs)
+
+        return _over_blocks(self.blocks, self.occupied, sums_in)
+
     def _targets(self, rows: _Block, values: Array) -> Array:
         return rows.reward + (lookup_or_zero if self.can_end else lookup)(values, rows.successor)
 
@@ -107,6 +116,8 @@ class Counts(Experience):
     successor_count: Float[Array, "#H successors"]
     successor_excess: Float[Array, "#H successors"]
     successor_least: Float[Array, "#H successors"]
+    excess: Float[Array, "#H successors pairs"]
+    pair_excess_squares: Float[Array, "#H pairs"]
 
     def counts(self) -> Array:
         return self.pair_count
@@ -119,6 +130,10 @@ class Counts(Experience):
         squares = self.excess_squares + jnp.sum(shift * (2 * self.successor_excess + shift * self.successor_count))
         return Targets(self.pair_count, self.pair_excess + matmul(shift, self.transitions), squares)
 
+    def pair_squares(self, values: Array, anchor: ScalarLike) -> Array:
+        shift = self._with_end(values) + (self.base_reward - anchor)
+        return self.pair_excess_squares + 2 * matmul(shift, self.excess) + matmul(shift**2, self.transitions)
+
     def _with_end(self, values: Array) -> Array:
         return jnp.pad(values, (0, len(self.successor_count) - len(values)))
 
@@ -128,8 +143,6 @@ def arrange(task: Task, data: Dataset, *, pooled: bool, with_rewards: bool = Tru
 
     Invalid ids are clamped to keep lookups in bounds; `Dataset.check` is what reports them.
     """
-    pooled = pooled or not data.timed
-    _check_steps(task, data, pooled)
     rows, steps = _read_rows(task, data, with_rewards), 1 if pooled else task.horizon
     count, can_end = rows.pair.size if pooled else len(rows.pair), data.terminated is not None
     successors = task.num_states + can_end
@@ -186,10 +199,23 @@ def _count(rows: _Block, data: Dataset, shape: tuple[int, int, int]) -> Counts:
     def sums_in(block: _Block) -> tuple[Array, Array]:
         return tally(block.successor * pairs + block.pair, _weight(block), block.reward - base, math.prod(shape))
 
+    def squares_in(block: _Block) -> Array:
+        group = block.successor // successors * pairs + block.pair
+        return sum_by(group, _weight(block) * (block.reward - base) ** 2, steps * pairs).reshape(steps, pairs)
+
     count, excess = (x.reshape(shape) for x in _over_blocks(blocks, None, sums_in))
     least = _over_blocks(blocks, None, least_in, jnp.minimum, jnp.inf)
     return Counts(
-        count, count.sum(1), jnp.full(steps, base), excess.sum(1), squares, count.sum(2), excess.sum(2), least
+        count,
+        count.sum(1),
+        jnp.full(steps, base),
+        excess.sum(1),
+        squares,
+        count.sum(2),
+        excess.sum(2),
+        least,
+        excess,
+        _over_blocks(blocks, None, squares_in),
     )
 
 
@@ -216,16 +242,6 @@ def _over_blocks(
 
     start = jax.tree.map(lambda x: jnp.full(x.shape, neutral, x.dtype), jax.eval_shape(summary_of, 0))
     return scan_steps(add, start, jnp.arange(len(blocks.pair)), len(blocks.pair))[0]
-
-
-def _check_steps(task: Task, data: Dataset, pooled: bool) -> None:
-    if not data.timed and not task.stationary and task.horizon > 1:
-        raise InputError("Loose transitions have no step, but the task varies by step. Use Dataset.from_episodes.")
-    if not pooled and data.action.shape[1] > task.horizon:
-        raise InputError(
-            f"The log has {data.action.shape[1]} steps an episode, but the horizon is {task.horizon}. "
-            "Raise the horizon, or cut the episodes."
-        )
 
 
 def _in_blocks(rows: _Block, sums: int, *, steps: int = 1, compact: bool = False) -> tuple[_Block, Array | None]:

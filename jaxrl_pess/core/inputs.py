@@ -65,6 +65,21 @@ def as_scalar(name: str, x: Any) -> Any:
     return value if is_traced(value) else float(value)
 
 
+def as_positive(name: str, x: Any) -> Any:
+    """Like `as_scalar`, above 0. A traced value that is not becomes NaN, which ends as a flag."""
+    return _within(name, x, np.inf, "a finite number above 0")
+
+
+def as_probability(name: str, x: Any) -> Any:
+    return _within(name, x, 1, "a number between 0 and 1")
+
+
+def _within(name: str, x: Any, limit: float, wanted: str) -> Any:
+    value = as_scalar(name, x)
+    status = require((value > 0) & (value < limit), Status.BAD_SETTING, lambda: f"{name} is {x}; give {wanted}.")
+    return jnp.where(status == 0, value, jnp.nan) if is_traced(value) else value
+
+
 def as_count(name: str, x: Any) -> int:
     if is_traced(x) or not isinstance(x, int | np.integer) or x < 1:
         raise InputError(f"{name} is {x!r}; it sets array shapes, so it must be a plain integer of at least 1.")

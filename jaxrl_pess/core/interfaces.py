@@ -3,12 +3,12 @@
 import abc
 from typing import Any, NamedTuple
 
-from jaxtyping import Array, Float, ScalarLike
+from jaxtyping import Array, Float, Int, ScalarLike
 
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.experience import Targets
 from jaxrl_pess.core.module import Module
-from jaxrl_pess.core.solution import Solution
+from jaxrl_pess.core.solution import Route, Solution
 from jaxrl_pess.core.task import Task
 
 
@@ -18,6 +18,16 @@ class Algorithm(Module):
     @abc.abstractmethod
     def run(self, task: Task, data: Dataset) -> Solution:
         """Learn from one log. `solve` compiles this, and checks the log."""
+
+
+class Logged(NamedTuple):
+    """The logged inputs, from which an estimator can choose its scales and its route."""
+
+    state: Array
+    action: Int[Array, " n"]
+    weight: Float[Array, " n"]
+    rows_per_fit: int
+    may_approximate: bool
 
 
 class Estimate(NamedTuple):
@@ -34,10 +44,17 @@ class Estimate(NamedTuple):
 
 
 class Estimator(Module):
-    """A ridge regression from pairs to Bellman targets, in three stages that each run as rarely as they can."""
+    """A ridge regression from finitely many pairs to Bellman targets, in stages that run as rarely as they can.
 
-    def prepare(self, task: Task) -> tuple["Estimator", Any]:
-        """Do what depends on the task alone, once for a whole batch. Return the estimator to use, and its status."""
+    To write your own, subclass `estimators.FeatureEstimator`, which also handles continuous states.
+    """
+
+    @property
+    def route(self) -> Route:
+        return "exact"
+
+    def prepare(self, task: Task, logged: Logged) -> tuple["Estimator", Any]:
+        """Return the estimator to use, and its status. Work that ignores the log is done once for a whole batch."""
         return self, 0
 
     def ridge_scale(self) -> ScalarLike:

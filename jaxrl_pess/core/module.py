@@ -1,16 +1,39 @@
 """The pytree base class. Fields marked `static` are part of the compiled program; all others are leaves."""
 
+import copy
 from typing import Any, TypeVar
 
-from equinox import Module, field, tree_at
+import jax
+from equinox import Module, combine, field, partition
 
-__all__ = ["Module", "field", "replace"]
+__all__ = ["Module", "as_pytree", "field", "replace"]
 
 M = TypeVar("M", bound=Module)
 
 
-def replace(module: M, **leaves: Any) -> M:
-    """Return a copy with some non-static fields changed, without running the constructor's checks."""
-    return tree_at(
-        lambda old: [getattr(old, name) for name in leaves], module, list(leaves.values()), is_leaf=lambda x: x is None
-    )
+def as_pytree(function: Any) -> Any:
+    """Let a function be an argument of compiled code. One that is a pytree keeps its arrays as leaves."""
+    return jax.tree_util.Partial(function) if jax.tree_util.all_leaves([function]) else _Wrapped(function)
+
+
+class _Wrapped(Module):
+    """Networks often hold functions, such as activations, as leaves, which `jit` would refuse."""
+
+    arrays: Any
+    rest: Any = field(static=True)
+
+    def __init__(self, function: Any) -> None:
+        self.arrays, rest = partition(function, lambda leaf: not callable(leaf))
+        leaves, structure = jax.tree.flatten(rest)
+        self.rest = tuple(leaves), structure
+
+    def __call__(self, *arguments: Any) -> Any:
+        leaves, structure = self.rest
+        return combine(self.arrays, structure.unflatten(leaves))(*arguments)
+
+
+def replace(module: M, **fields: Any) -> M:
+    """Return a copy with some fields changed, without running the constructor's checks."""
+    changed = copy.copy(module)
+    vars(changed).update(fields)
+    return changed

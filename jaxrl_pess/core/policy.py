@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxrl_pess.core import inputs
-from jaxrl_pess.core.module import Module, field
+from jaxrl_pess.core.module import Module, field, replace
 from jaxrl_pess.core.status import InputError, Status, require
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.ops.induction import value_of
@@ -61,6 +61,12 @@ class Policy(Module):
             return self.probabilities
         return jnp.where(self.actions[..., None] == FAILED, jnp.nan, jax.nn.one_hot(self.actions, self.num_actions))
 
+    def unless_failed(self, ok: Bool[Array, ""]) -> "Policy":
+        """Return this policy, or if not `ok` one that cannot be mistaken for advice."""
+        marks = {"probabilities": jnp.nan, "actions": FAILED, "advised": False}
+        held = {name: getattr(self, name) for name in marks if getattr(self, name) is not None}
+        return replace(self, **{name: jnp.where(ok, array, marks[name]) for name, array in held.items()})
+
     def or_else(self, fallback: "Policy | ArrayLike") -> "Policy":
         """Return this policy with `fallback`, such as the logger, acting wherever this one has no advice."""
         if self.advised is None:
@@ -82,6 +88,8 @@ def for_task(policy: Policy | ArrayLike, task: Task) -> tuple[Policy, Any]:
 
     The policy of a failed solve is no error: it is flagged, so that its failure carries on as NaN.
     """
+    if callable(policy):
+        raise InputError("This policy is for continuous states. Value it with rollout, in a Simulator.")
     policy = policy if isinstance(policy, Policy) else Policy(policy)
     if policy.num_actions != task.num_actions:
         raise InputError(

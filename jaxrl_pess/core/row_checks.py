@@ -9,8 +9,6 @@ from jaxrl_pess.core import inputs
 from jaxrl_pess.core.status import Check, Status, require, require_all
 from jaxrl_pess.core.task import Task
 
-ID_COLUMNS = ("state", "action", "next_state")
-
 
 def check_rows(data: Any, task: Task | None) -> Any:
     """Raise `InputError` at the first bad row of a `Dataset`, or return its status if it is traced."""
@@ -50,8 +48,19 @@ def _row(data: Any, episode: int, step: int) -> str:
 def _id_checks(data: Any, task: Task | None, padding: Any) -> Iterator[Check]:
     def check(name: str, size: int, unused: Any) -> Check:
         given = getattr(data, name)
+        if given.ndim > data.action.ndim:
+            is_finite = (abs(given) < np.inf).all(axis=-1) | unused
+            return Check(
+                is_finite,
+                Status.BAD_INDEX,
+                lambda *at: f"The {name} of {_row(data, *at)} is {given[at]}. Give finite numbers.",
+            )
         ids = inputs.as_indices(name, given)
-        remedy = "Actions must be discrete: number them" if name == "action" else "Number the states"
+        remedy = (
+            "Actions must be discrete: number them"
+            if name == "action"
+            else "Give continuous states a last axis; number others"
+        )
         return Check(
             ((ids >= 0) & (ids < size)) | unused,
             Status.BAD_INDEX,
@@ -61,7 +70,8 @@ def _id_checks(data: Any, task: Task | None, padding: Any) -> Iterator[Check]:
             ),
         )
 
-    states, actions = (2**31 - 1, 2**31 - 1) if task is None else (task.num_states, task.num_actions)
+    states = 2**31 - 1 if task is None or task.is_continuous else task.num_states
+    actions = 2**31 - 1 if task is None else task.num_actions
     yield check("state", states, padding)
     yield check("action", actions, padding)
     yield check("next_state", states, padding if data.terminated is None else padding | (data.terminated != 0))
@@ -98,6 +108,8 @@ def _ending_checks(data: Any, padding: Any) -> Iterator[Check]:
         Status.BAD_EPISODE,
         lambda *at: f"The terminated flag of {_row(data, *at)} is {data.terminated[at]}; it must be true or false.",
     )
+    if not data.chained:
+        return
     steps = data.action.shape[1]
     column = np.arange(steps, dtype=np.int32)[None]
     first_end = steps - (((data.terminated != 0) & (padding ^ True)) * (steps - column)).max(axis=1, keepdims=True)

@@ -2,15 +2,16 @@
 
 from typing import Any, Literal, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxrl_pess.core.module import Module, field, replace
-from jaxrl_pess.core.policy import FAILED, Policy
 from jaxrl_pess.core.status import SolveError, Status
 
 Kind = Literal["exact", "estimate", "penalised estimate"]
+Route = Literal["exact", "nystrom"]
 
 
 class Solution(Module):
@@ -18,11 +19,18 @@ class Solution(Module):
 
     value: Float[Array, ""]
     """The value from the start distribution. `kind` says what sort of number it is."""
-    v: Float[Array, "H S"]
-    q: Float[Array, "H S A"]
-    policy: Policy
+    v: Float[Array, "H S"] | None
+    q: Float[Array, "H S A"] | None
+    """With continuous states `v` and `q` are None: ask `policy.q(step, state)`."""
+    policy: Any
+    """A `Policy`, or with continuous states a `FittedPolicy`."""
     status: Int[Array, ""]
     kind: Kind = field(static=True)
+    estimate: Float[Array, "H S A"] | None = None
+    """The estimated Bellman backup of `v`, before the penalty and the clip."""
+    penalty: Float[Array, "H S A"] | None = None
+    route: Route = field(static=True, default="exact")
+    """Whether the regression was solved exactly, or approximated because of its size."""
 
     @property
     def ok(self) -> Bool[Array, ""]:
@@ -46,13 +54,6 @@ class Solution(Module):
         status = jnp.int32(self.status | status)
         status = jnp.where((status == 0) & ~jnp.isfinite(self.value), jnp.int32(Status.NOT_FINITE), status)
 
-        def blank(x: Array | None, mark: Any = jnp.nan) -> Array | None:
-            return None if x is None else jnp.where(status == 0, x, mark)
-
-        policy = replace(
-            self.policy,
-            probabilities=blank(self.policy.probabilities),
-            actions=blank(self.policy.actions, FAILED),
-            advised=blank(self.policy.advised, False),
-        )
-        return replace(self, value=blank(self.value), v=blank(self.v), q=blank(self.q), policy=policy, status=status)
+        numbers = {name: getattr(self, name) for name in ("value", "v", "q", "estimate", "penalty")}
+        blanked = jax.tree.map(lambda x: jnp.where(status == 0, x, jnp.nan), numbers)
+        return replace(self, **blanked, policy=self.policy.unless_failed(status == 0), status=status)

@@ -31,6 +31,8 @@ class Status(enum.IntFlag):
     BAD_REWARD = enum.auto()
     BAD_EPISODE = enum.auto()
     BAD_FEATURES = enum.auto()
+    BAD_KERNEL = enum.auto()
+    WRONG_PROBLEM = enum.auto()
     ILL_CONDITIONED = enum.auto()
     NOT_FINITE = enum.auto()
 
@@ -45,13 +47,17 @@ _ADVICE = {
     "Build it outside jit to see which.",
     Status.BAD_POLICY: "The policy comes from a failed solve, is no distribution, or takes an infeasible action.",
     Status.BAD_SETTING: "A setting is out of range: beta must be at least 0, the ridge above 0, "
-    "the discount in [0, 1] and the reward range in order.",
-    Status.BAD_INDEX: "A logged state or action is outside the task. Number them from 0, or enlarge the task.",
+    "the discount in [0, 1], the reward range in order, and scales and probabilities positive.",
+    Status.BAD_INDEX: "A logged state or action is outside the task, or not finite. "
+    "Number them from 0, or enlarge the task.",
     Status.BAD_REWARD: "A logged reward is NaN or outside the task's reward_range: correct the one or widen the other. "
     "(A log collected from an invalid model or policy has NaN rewards.)",
-    Status.BAD_EPISODE: "The log is empty, or has rows after a termination, an impossible length or a negative weight. "
-    "Solve it outside jit to see where.",
+    Status.BAD_EPISODE: "The log is empty or too small for its folds, or has rows after a termination, "
+    "an impossible length or a negative weight. Solve it outside jit to see where.",
     Status.BAD_FEATURES: "A feature is NaN or infinite. Correct the feature map.",
+    Status.BAD_KERNEL: "The kernel is not positive semi-definite on these inputs. Correct it, or use a built-in one.",
+    Status.WRONG_PROBLEM: "The log cannot come from the problem that this algorithm assumes. "
+    "Use a general one, such as PEVI.",
     Status.ILL_CONDITIONED: "The logged features are too collinear for this precision. "
     "Drop redundant features, raise the ridge, or enable float64 (JAX_ENABLE_X64=1).",
     Status.NOT_FINITE: "The values overflowed. Scale the rewards or features down, or enable float64.",

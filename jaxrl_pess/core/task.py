@@ -19,7 +19,7 @@ class Task(Module):
 
     Args:
         horizon: The most steps in an episode, H.
-        num_states: States are 0 to S − 1.
+        num_states: States are 0 to S − 1. None means that they are continuous: vectors of numbers.
         num_actions: Actions are 0 to A − 1.
         reward_range: The least and the most that one step pays.
         discount: Step h counts discount**h.
@@ -31,7 +31,7 @@ class Task(Module):
     """
 
     horizon: int = field(static=True)
-    num_states: int = field(static=True)
+    _num_states: int | None = field(static=True)
     num_actions: int = field(static=True)
     stationary: bool = field(static=True)
     bounded: bool = field(static=True)
@@ -45,7 +45,7 @@ class Task(Module):
     def __init__(
         self,
         horizon: int,
-        num_states: int,
+        num_states: int | None,
         num_actions: int,
         reward_range: tuple[Any, Any] = (0.0, 1.0),
         *,
@@ -57,9 +57,9 @@ class Task(Module):
         bounded: bool = True,
     ) -> None:
         self.horizon = inputs.as_count("horizon", horizon)
-        self.num_states = inputs.as_count("num_states", num_states)
+        self._num_states = None if num_states is None else inputs.as_count("num_states", num_states)
         self.num_actions = inputs.as_count("num_actions", num_actions)
-        if self.horizon * self.num_pairs > MOST_TABLE_ENTRIES:
+        if num_states is not None and self.horizon * self.num_pairs > MOST_TABLE_ENTRIES:
             raise InputError(
                 f"horizon × states × actions is {self.horizon * self.num_pairs:,}, above the limit of "
                 f"{MOST_TABLE_ENTRIES:,}. Number the states densely from 0, or shorten the horizon."
@@ -81,7 +81,11 @@ class Task(Module):
             lambda: f"discount is {discount}; it must lie in [0, 1].",
         )
 
-        shape = (self.num_states, self.num_actions)
+        if num_states is None and any(x is not None for x in (feasible, rewards, initial)):
+            raise InputError(
+                "feasible, rewards and initial are tables over states. Leave them out if states are continuous."
+            )
+        shape = (num_states or 0, self.num_actions)
         allowed: Any = True
         self.feasible = self.rewards = self.initial = None
         if feasible is not None:
@@ -104,6 +108,16 @@ class Task(Module):
             status |= inputs.check_initial(start)
             self.initial = jnp.asarray(start)
         self.status = status
+
+    @property
+    def is_continuous(self) -> bool:
+        return self._num_states is None
+
+    @property
+    def num_states(self) -> int:
+        if self._num_states is None:
+            raise InputError("This needs finitely many states, but the task's are continuous. Give num_states.")
+        return self._num_states
 
     @property
     def num_pairs(self) -> int:

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import ArrayLike
 
 from jaxrl_pess.core import inputs
-from jaxrl_pess.core.mdp import MDP
+from jaxrl_pess.core.mdp import MDP, Outcomes
 from jaxrl_pess.core.noise import Gaussian, Noise
 from jaxrl_pess.core.status import InputError
 
@@ -39,4 +39,21 @@ def river_swim(horizon: int = 20, states: int = 6, discount: Any = 1.0) -> MDP:
     rewards[0, 0, 0], rewards[-1, 1, -1] = 5, 10_000
     return MDP(
         np.stack([left, right], axis=1), None, np.eye(states)[0], horizon, transition_rewards=rewards, discount=discount
+    )
+
+
+def gambler(goal: int = 50, heads: Any = 0.45, horizon: int = 100) -> MDP:
+    """Return the gambler's problem: stake up to min(s, goal − s) on a coin, and get 1 on reaching `goal`.
+
+    The action is the stake. Action 0 gives up, and is worth 0. The start is uniform over all of 0 to `goal`.
+    """
+    capital, stake = np.indices((inputs.as_count("goal", goal) + 1, goal // 2 + 1))
+    feasible = stake <= np.minimum(capital, goal - capital)
+    next_state = np.where((feasible & (stake > 0))[..., None], capital[..., None] + stake[..., None] * [1, -1], 0)
+    chance = inputs.as_scalar("heads", heads)
+    probability = np.broadcast_to([1.0, 0.0], next_state.shape) * (2 * chance - 1) + (1 - chance)
+    initial = np.full(goal + 1, 1 / (goal + 1))
+    outcomes = Outcomes(probability, next_state)
+    return MDP(
+        outcomes, None, initial, horizon, transition_rewards=next_state == goal, feasible=feasible, reward_range=(0, 1)
     )

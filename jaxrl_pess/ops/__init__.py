@@ -3,7 +3,7 @@
 from jaxrl_pess.ops.alias import alias_draw, alias_table
 from jaxrl_pess.ops.batch import batch
 from jaxrl_pess.ops.bits import keys, random_bits, to_uniform
-from jaxrl_pess.ops.bonus import count_bonus, elliptical_bonus
+from jaxrl_pess.ops.bonus import count_bonus, elliptical_bonus, explained_variance
 from jaxrl_pess.ops.induction import backward_induction, greedy
 from jaxrl_pess.ops.mirror import mirror_step
 from jaxrl_pess.ops.packed import packed_inverse, packed_outer, packed_quadratic, unpack
@@ -17,6 +17,7 @@ __all__ = [
     "batch",
     "count_bonus",
     "elliptical_bonus",
+    "explained_variance",
     "greedy",
     "keys",
     "mirror_step",

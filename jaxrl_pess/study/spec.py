@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 
-from jaxrl_pess.core.collect import MOST_ROWS
+from jaxrl_pess.core.collect import check_log_size
 from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.policy import Policy
 from jaxrl_pess.core.status import InputError
@@ -72,8 +72,7 @@ def _build(
         raise InputError(f"the study has {rows:,} result rows; the limit is {MOST_RESULT_ROWS:,}. Split it by seed.")
 
     world = call_named(ENVIRONMENTS, env, "env", jax.random.key(seed))
-    if max(episodes) * world.mdp.horizon > MOST_ROWS:
-        raise InputError(f"a log of {max(episodes):,} episodes would pass the limit of {MOST_ROWS:,} rows. Log fewer.")
+    check_log_size(max(episodes), world.mdp.task.horizon)
     logger = call_named(BEHAVIOURS, behaviour, "behaviour", world)
     methods: dict[str, Method] = {}
     for entry in algorithms:

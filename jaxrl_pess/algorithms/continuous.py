@@ -1,0 +1,158 @@
+"""Fitted value iteration with continuous states: values are only ever needed at the logged next states."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from jaxrl_pess.algorithms.backup import Backup, Choice, Setup, Step, by_state
+from jaxrl_pess.core import inputs
+from jaxrl_pess.core.dataset import Dataset
+from jaxrl_pess.core.module import Module, field, replace
+from jaxrl_pess.core.policy import FAILED
+from jaxrl_pess.core.solution import Solution
+from jaxrl_pess.core.status import InputError, Status, require
+from jaxrl_pess.core.task import Task
+from jaxrl_pess.estimators.base import FeatureEstimator, View
+from jaxrl_pess.estimators.design import Design, Factored, Regression
+from jaxrl_pess.ops.blocks import map_blocks
+from jaxrl_pess.ops.induction import backward_induction
+
+
+class _Rule(NamedTuple):
+    """What one step contributes to the policy."""
+
+    regression: Regression
+    anchor: Array
+    low: Array
+    high: Array
+
+    def choose(self, method: Backup, task: Task, view: View) -> Choice:
+        estimate = by_state(self.regression.estimate(view), self.anchor, len(view.width) // task.num_actions)
+        return method.choose(Step(task, estimate, self.low, self.high))
+
+
+class FittedPolicy(Module):
+    """A learned policy that acts at any state, seen or not. Methods take one state [dim], or states [..., dim].
+
+    If the solve failed, the step is out of range or the state is not finite, the action is −1 and numbers are NaN.
+    """
+
+    method: Backup
+    task: Task
+    factored: Factored
+    """Its factors and ridge have a leading axis of steps, of length 1 if the steps were pooled."""
+    rules: _Rule
+    ok: Bool[Array, ""]
+    dimension: int = field(static=True)
+
+    def __call__(self, step: ArrayLike, state: ArrayLike) -> Float[Array, "... A"]:
+        """Return the probability of each action."""
+        action = self.act(step, state)
+        return jnp.where(action[..., None] == FAILED, jnp.nan, jax.nn.one_hot(action, self.task.num_actions))
+
+    def act(self, step: ArrayLike, state: ArrayLike) -> Int[Array, "..."]:
+        return self._choice(step, state).rule
+
+    def q(self, step: ArrayLike, state: ArrayLike) -> Float[Array, "... A"]:
+        return self._choice(step, state).q
+
+    def advised(self, step: ArrayLike, state: ArrayLike) -> Bool[Array, "..."]:
+        """Say whether the log has any evidence about the state."""
+        return self._choice(step, state).advised
+
+    def unless_failed(self, ok: Bool[Array, ""]) -> "FittedPolicy":
+        return replace(self, ok=self.ok & ok)
+
+    def _choice(self, step: ArrayLike, state: ArrayLike) -> Choice:
+        states, index, horizon = inputs.as_floats("state", state), inputs.as_indices("step", step), self.task.horizon
+        if states.shape[-1:] != (self.dimension,) or index.ndim:
+            raise InputError(f"state has shape {states.shape}; give one step, and states of {self.dimension} numbers.")
+        require(
+            (index >= 0) & (index < horizon), Status.BAD_INDEX, lambda: f"step is {step}; steps are 0 to {horizon - 1}."
+        )
+        choices = _choose(self, index, states.reshape(-1, self.dimension))
+        return jax.tree.map(lambda x: x.reshape(states.shape[:-1] + x.shape[1:]), choices)
+
+
+@jax.jit
+def _choose(policy: FittedPolicy, step: Array, states: Array) -> Choice:
+    def at_step(tree: Any) -> Any:
+        return jax.tree.map(lambda x: x[0] if len(x) == 1 else x[step], tree)
+
+    factored = replace(policy.factored, factors=at_step(policy.factored.factors), ridge=at_step(policy.factored.ridge))
+    rule = at_step(policy.rules)
+
+    def one(state: Array) -> Choice:
+        view, status = factored.view(state[None])
+        q, value, action, advised, _ = jax.tree.map(lambda x: x[0], rule.choose(policy.method, policy.task, view))
+        ok = policy.ok & (status == 0) & (step >= 0) & (step < policy.task.horizon) & jnp.isfinite(state).all()
+        return Choice(
+            jnp.where(ok, q, jnp.nan), jnp.where(ok, value, jnp.nan), jnp.where(ok, action, FAILED), ok & advised
+        )
+
+    return map_blocks(jax.vmap(one), states)
+
+
+def iterate_on_rows(setup: Setup, task: Task, data: Dataset) -> Solution:
+    method, estimator = setup.method, setup.estimator
+    if not isinstance(estimator, FeatureEstimator):
+        raise InputError(
+            "A table needs finitely many states. With continuous ones, use PEVI(), Kernel() or Linear(features)."
+        )
+    data = data.without_junk()
+    rows = _by_step(data, None if setup.pooled else task.horizon)
+
+    def arrange(rows: _Rows, asked: Array) -> tuple[Design, View, Any]:
+        logged = rows.state, rows.action, rows.weight
+        design, status = Design.build(estimator, task.num_actions, logged, setup.ridge, not setup.is_literal)
+        view, flags = design.factored.view(asked)
+        return design, view, jnp.where(status == 0, flags, status)
+
+    pooled = arrange(jax.tree.map(lambda x: x[0], rows), rows.next_state[0]) if setup.pooled else None
+
+    def backup(next_values: Array, per_step: Any) -> tuple[Array, Any]:
+        rows, asked, low, high = per_step
+        design, view, status = pooled or arrange(rows, asked)
+        targets = rows.reward + task.discount * jnp.where(rows.terminated, 0, next_values)
+        anchor = method.anchor(estimator, lambda: jnp.where(rows.weight > 0, targets, high).min(), low)
+        rule = _Rule(design.regress(targets - anchor), jnp.asarray(anchor), low, high)
+        values = rule.choose(method, task, view).values
+        status = jnp.where(status == 0, require(jnp.isfinite(values), Status.NOT_FINITE), status)
+        return values, (rule, status, None if pooled else (design.factored.factors, design.factored.ridge))
+
+    # Step h is asked for its values where the rows of step h − 1 lead, and step 0 where episodes start.
+    asked = None if pooled else jnp.concatenate([rows.state[:1], rows.next_state[:-1]])
+    per_step = rows, asked, *(x[:-1] for x in task.value_range())
+    first, (rules, flags, kept) = backward_induction(backup, jnp.zeros(rows.action.shape[1]), per_step, task.horizon)
+    if pooled:
+        kept = jax.tree.map(lambda x: jnp.expand_dims(x, 0), (pooled[0].factored.factors, pooled[0].factored.ridge))
+    factored = Factored(estimator, *kept, task.num_actions)
+    policy = FittedPolicy(method, task, factored, rules, jnp.bool_(True), data.state.shape[-1])
+    value = data.mean_over_starts(_choose(policy, 0, data.state[:, 0]).values if pooled else first)
+    # After one step fails so do the earlier ones, so report the cause: the failure of the latest step.
+    status = flags[::-1][jnp.argmax(flags[::-1] != 0)]
+    return Solution(value, None, None, policy, status, setup.kind, route=estimator.route)
+
+
+class _Rows(NamedTuple):
+    state: Array
+    action: Array
+    reward: Array
+    next_state: Array
+    terminated: Array
+    weight: Array
+
+
+def _by_step(data: Dataset, horizon: int | None) -> _Rows:
+    """Return columns [H, K], padded to the horizon, or with no horizon all rows as one step."""
+    ends = jnp.zeros(data.action.shape, bool) if data.terminated is None else data.terminated
+    rows = _Rows(data.state, data.action, data.reward, data.next_state, ends, data.row_weight)
+    if horizon is None:
+        return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2)[None], rows)
+    missing = horizon - data.action.shape[1]
+    rows = jax.tree.map(
+        lambda x: jnp.pad(x.swapaxes(0, 1), [(0, missing)] + [(0, 0)] * (x.ndim - 1), mode="edge"), rows
+    )
+    return rows._replace(weight=jnp.pad(data.row_weight.T, [(0, missing), (0, 0)]))

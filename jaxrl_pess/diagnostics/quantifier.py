@@ -1,0 +1,68 @@
+"""Whether a penalty covers its estimate's error, and what follows if it does (Jin et al., section 4.1)."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from jaxrl_pess.algorithms.solve import solve
+from jaxrl_pess.core import inputs
+from jaxrl_pess.core.dataset import Dataset
+from jaxrl_pess.core.interfaces import Algorithm
+from jaxrl_pess.core.mdp import MDP
+from jaxrl_pess.core.solution import Solution
+from jaxrl_pess.core.status import InputError
+from jaxrl_pess.diagnostics.decomposition import true_backup, under_optimum, where_feasible
+from jaxrl_pess.ops import batch
+
+_LEAST_BETA, _MOST_BETA, _BISECTIONS = 1e-4, 1e8, 16
+
+
+@jax.jit
+def is_valid_quantifier(mdp: MDP, solution: Solution) -> Bool[Array, ""]:
+    """Say whether |estimate − true backup| ≤ Γ at every step and feasible pair, up to rounding (Eq. 4.1)."""
+    truth, penalty = true_backup(mdp, solution), _penalty(solution)
+    rounding = 4 * jnp.finfo(truth.dtype).eps * jnp.abs(truth)
+    return solution.ok & jnp.all(where_feasible(mdp, jnp.abs(truth - solution.estimate) - penalty - rounding) <= 0)
+
+
+@jax.jit
+def pessimism_bound(mdp: MDP, solution: Solution) -> Float[Array, ""]:
+    """Return 2·Σₕ E_π*[Γₕ] (Theorem 4.2). It bounds the suboptimality of `PEVI.paper` if `is_valid_quantifier`."""
+    return 2 * under_optimum(mdp, _penalty(solution))
+
+
+def smallest_valid_beta(
+    mdp: MDP, logs: Dataset, algorithm: Callable[[Any], Algorithm], probability: Any = 0.95
+) -> Float[Array, ""]:
+    """Estimate the least β whose penalty is valid on at least this share of a batch of logs (Definition 4.1).
+
+    The values depend on β, so every trial β solves every log. The search bisects ln β from 10⁻⁴ to 10⁸, to 0.1%; the
+    result is valid on these logs, and is the least if validity grows with β. It is inf if no β is enough.
+
+    Args:
+        algorithm: Builds the algorithm from β, such as `lambda beta: PEVI.paper(beta=beta)`.
+    """
+    wanted = inputs.as_probability("probability", probability)
+    if logs.action.ndim != 3:
+        raise InputError("logs must be a batch of logs, such as batch(lambda key: collect(key, ...))(keys).")
+    valid_on_each = batch(_is_valid_on, (None, None, 0))
+    low, high, found = jnp.array(math.log(_LEAST_BETA)), jnp.array(math.log(_MOST_BETA)), jnp.bool_(False)
+    for _ in range(_BISECTIONS):
+        middle = (low + high) / 2
+        is_enough = valid_on_each(mdp, algorithm(jnp.exp(middle)), logs).mean() >= wanted
+        low, high, found = jnp.where(is_enough, low, middle), jnp.where(is_enough, middle, high), found | is_enough
+    return jnp.where(found, jnp.exp(high), jnp.inf)
+
+
+def _is_valid_on(mdp: MDP, algorithm: Algorithm, data: Dataset) -> Array:
+    return is_valid_quantifier(mdp, solve(algorithm, mdp.task, data))
+
+
+def _penalty(solution: Solution) -> Array:
+    if solution.penalty is None:
+        raise InputError("This solution has no table of penalties. Solve with PEVI, on finitely many states.")
+    return solution.penalty

@@ -1,0 +1,59 @@
+"""A problem with continuous states whose optimal value has a closed form."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxrl_pess.core import inputs
+from jaxrl_pess.core.module import field
+from jaxrl_pess.core.simulator import Rule, Simulator
+from jaxrl_pess.core.status import Status, require
+from jaxrl_pess.core.task import Task
+
+_SELL = 1
+
+
+class HouseSelling(Simulator):
+    """Each step brings an offer, uniform on [0, 1]: wait (action 0), or sell (action 1), be paid the offer and stop.
+
+    The offer is the state's first coordinate; the others are irrelevant noise. With n steps to go the optimal value is
+    Vₙ = (1 + Vₙ₋₁²) / 2, by selling at any offer above Vₙ₋₁.
+    """
+
+    dimension: int = field(static=True)
+
+    def __init__(self, horizon: int = 8, dimension: int = 1) -> None:
+        self.task, self.dimension = Task(horizon, None, 2), inputs.as_count("dimension", dimension)
+
+    def reset(self, key: Array) -> Array:
+        return jax.random.uniform(key, (self.dimension,))
+
+    def step(self, key: Array, state: Array, action: Array) -> tuple[Array, Array, Array]:
+        return self.reset(key), jnp.where(action == _SELL, state[0], 0), action == _SELL
+
+    def value(self, epsilon: Any = 0.0) -> Float[Array, ""]:
+        """Return the exact value of `epsilon_optimal(epsilon)`: by default, the optimal value."""
+        value = jnp.zeros(())
+        for threshold in self._thresholds()[::-1]:
+            value = (1 - epsilon) * (threshold * value + (1 - threshold**2) / 2) + epsilon * (value + 0.5) / 2
+        return value
+
+    def epsilon_optimal(self, epsilon: Any) -> Rule:
+        """Return the policy that acts uniformly with probability `epsilon`, and otherwise optimally."""
+        share = inputs.as_scalar("epsilon", epsilon)
+        require(
+            (share >= 0) & (share <= 1), Status.BAD_SETTING, lambda: f"epsilon is {epsilon}; it must lie in [0, 1]."
+        )
+        return jax.tree_util.Partial(_sell_above, jnp.array(self._thresholds()), share)
+
+    def _thresholds(self) -> list[float]:
+        values = [0.0]
+        while len(values) < self.task.horizon:
+            values.append((1 + values[-1] ** 2) / 2)
+        return values[::-1]
+
+
+def _sell_above(thresholds: Array, epsilon: Any, step: Array, state: Array) -> Array:
+    return (1 - epsilon) * jax.nn.one_hot(jnp.int32(state[0] > thresholds[step]), 2) + epsilon / 2

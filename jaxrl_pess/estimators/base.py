@@ -1,0 +1,151 @@
+"""Regression on features: the part that linear, kernel and users' own estimators share."""
+
+import abc
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, ScalarLike
+
+from jaxrl_pess.core import inputs
+from jaxrl_pess.core.experience import Targets
+from jaxrl_pess.core.interfaces import Estimate, Estimator, Logged
+from jaxrl_pess.core.module import as_pytree, replace
+from jaxrl_pess.core.pairs import to_pairs
+from jaxrl_pess.core.status import InputError, Status, require
+from jaxrl_pess.core.task import Task
+from jaxrl_pess.estimators.features import StateFeatures
+from jaxrl_pess.ops.arrays import matmul, safe_divide
+
+# A pair counts as covered once the log has removed more of its squared width than rounding could.
+_LEAST_EXPLAINED = 1e-3
+
+Features = ArrayLike | StateFeatures | Callable[[Array, Array], Array]
+
+
+class View(NamedTuple):
+    """What predicting at some inputs needs, whatever the targets."""
+
+    basis: Float[Array, "m p"]
+    width: Float[Array, " m"]
+    coverage: Float[Array, " m"]
+
+
+class FeatureEstimator(Estimator):
+    """A regression on inputs φ(state, action) whose prediction is `basis(factor, inputs) @ coefficients`.
+
+    A subclass supplies `factorise`, `solve` and `width`, and then works with finite and continuous states.
+
+    Args:
+        features: An array [S, A, d]; a function `features(state, action)` that returns d numbers; or a
+            `StateFeatures`, of which each action gets its own copy. A function that is a pytree, such as an Equinox
+            network, keeps its arrays as leaves.
+    """
+
+    features: Any
+
+    def __init__(self, features: Features) -> None:
+        if callable(features):
+            self.features = features if isinstance(features, StateFeatures) else as_pytree(features)
+            return
+        table = inputs.as_floats("features", features)
+        if table.ndim != 3 or 0 in table.shape:
+            raise InputError(
+                f"features has shape {table.shape}; give an array [S, A, d], or a function of state and action."
+            )
+        _check_finite(table)
+        self.features = jnp.asarray(table)
+
+    @abc.abstractmethod
+    def factorise(self, inputs: Float[Array, "n d"], count: Float[Array, " n"], ridge: ScalarLike) -> Any:
+        """Do the work that ignores the targets, and return any pytree. Input i was logged `count[i]` times."""
+
+    @abc.abstractmethod
+    def solve(self, factor: Any, inputs: Float[Array, "n d"], total: Float[Array, " n"]) -> Float[Array, " p"]:
+        """Return the coefficients, given the sum of the targets at each input."""
+
+    @abc.abstractmethod
+    def width(self, factor: Any, inputs: Float[Array, "m d"]) -> Float[Array, " m"]:
+        """Return the uncertainty at these inputs. With no data it must be sqrt(`variance` / ridge)."""
+
+    def basis(self, factor: Any, inputs: Float[Array, "m d"]) -> Float[Array, "m p"]:
+        return inputs
+
+    def variance(self, inputs: Float[Array, "m d"]) -> Float[Array, " m"]:
+        """Return ‖φ‖², or k(x, x) for a kernel."""
+        return jnp.sum(inputs**2, axis=1)
+
+    def status(self, factor: Any, width: Float[Array, " m"]) -> Any:
+        """Return flags for a failed factorisation. By default, a NaN width means that it was ill-conditioned."""
+        return require(width >= 0, Status.ILL_CONDITIONED)
+
+    @property
+    def separates_actions(self) -> bool:
+        """Whether `embed` ignores the action, so that each action needs a regression of its own."""
+        return False
+
+    def embed(self, state: Array, action: Array, num_actions: int) -> Float[Array, " d"]:
+        """Return the input for one state and action."""
+        if isinstance(self.features, StateFeatures):
+            return jnp.kron(jax.nn.one_hot(action, num_actions), self.features(state))
+        return jnp.ravel(jnp.asarray(self.features(state, action), float))
+
+    def view(self, factor: Any, inputs: Float[Array, "m d"], ridge: ScalarLike) -> View:
+        width, variance = self.width(factor, inputs), self.variance(inputs)
+        left = jnp.where(variance > 0, safe_divide(ridge * width**2, variance), 1)
+        coverage = jnp.where(left < 1 - _LEAST_EXPLAINED, 1 / jnp.maximum(left, 1e-12) - 1, 0)
+        return View(self.basis(factor, inputs), width, coverage)
+
+    def anchor(self, least_target: Array, low: Array) -> Array:
+        return low
+
+    def prepare(self, task: Task, logged: Logged) -> tuple["FeatureEstimator", Any]:
+        """Scale the features to the states. With finitely many, replace them by the table [pairs, d] of all inputs."""
+        if task.is_continuous:
+            if not callable(self.features):
+                raise InputError("With continuous states, features must be a function rather than a table.")
+            return self._adapted(logged.state, logged.weight), 0
+        table, states, actions = self.features, jnp.arange(task.num_states), jnp.arange(task.num_actions)
+        if callable(table):
+            embed = self._adapted(states, jnp.ones(len(states))).embed
+            table = jax.vmap(jax.vmap(embed, (None, 0, None)), (0, None, None))(states, actions, len(actions))
+        table = inputs.as_shape("features", jnp.asarray(table, float), (len(states), len(actions), table.shape[-1]))
+        return replace(self, features=to_pairs(table)), _check_finite(table)
+
+    def ridge_scale(self) -> ScalarLike:
+        return ridge_unit(self.variance(self.features))
+
+    def fit(self, count: Array, ridge: ScalarLike) -> tuple[Any, Any]:
+        factor = self.factorise(self.features, count, ridge)
+        _, width, coverage = self.view(factor, self.features, ridge)
+        return (factor, width, coverage), self.status(factor, width)
+
+    def predict(self, fit: Any, targets: Targets) -> Estimate:
+        factor, width, coverage = fit
+        mean = matmul(self.basis(factor, self.features), self.solve(factor, self.features, targets.total))
+        return Estimate(mean, width, coverage, *residuals(mean, width, targets))
+
+    def _adapted(self, states: Array, weight: Array) -> "FeatureEstimator":
+        if isinstance(self.features, StateFeatures):
+            return replace(self, features=self.features.scaled_to(states, weight))
+        return self
+
+
+def ridge_unit(variance: Array) -> Array:
+    largest = jnp.max(variance)
+    return jnp.where(largest > 0, largest, 1)
+
+
+def residuals(fitted: Array, width: Array, targets: Targets) -> tuple[Array, Array]:
+    """Return the residual sum of squares, and the rows less the effective dimension."""
+    count, total, squares = targets
+    return squares - jnp.sum(fitted * (2 * total - count * fitted)), jnp.sum(count * (1 - width**2))
+
+
+def _check_finite(table: Any) -> Any:
+    return require(
+        abs(table) < jnp.inf,
+        Status.BAD_FEATURES,
+        lambda *at: f"Feature {at[2]} of {inputs.place(1, 0, *at[:2])} is {table[at]}. Give a finite number.",
+    )

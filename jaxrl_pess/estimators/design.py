@@ -1,0 +1,110 @@
+"""One regression on logged rows with continuous states, and its predictions at any states."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, ScalarLike
+
+from jaxrl_pess.core.experience import Targets, map_steps
+from jaxrl_pess.core.interfaces import Estimate
+from jaxrl_pess.core.module import Module, field
+from jaxrl_pess.core.status import InputError, Status, require
+from jaxrl_pess.estimators.base import FeatureEstimator, View, residuals, ridge_unit
+from jaxrl_pess.ops.arrays import matmul
+from jaxrl_pess.ops.blocks import map_blocks
+
+_MOST_FEATURE_ENTRIES = 2**30
+
+
+class Regression(NamedTuple):
+    """The result of regressing one step's targets."""
+
+    coefficients: Float[Array, "groups p"]
+    residual_squares: Float[Array, ""]
+    degrees_of_freedom: Float[Array, ""]
+
+    def estimate(self, view: View) -> Estimate:
+        mean = matmul(self.coefficients, view.basis.T).ravel()
+        return Estimate(mean, view.width, view.coverage, self.residual_squares, self.degrees_of_freedom)
+
+
+class Factored(Module):
+    """A regression with its factors but not its rows: all that a policy needs to keep.
+
+    Factors have a leading axis of groups: one for each action if the estimator separates them, else just one.
+    """
+
+    estimator: FeatureEstimator
+    factors: Any
+    ridge: Any
+    num_actions: int = field(static=True)
+
+    def view(self, states: Array) -> tuple[View, Any]:
+        """Return the view of every action in these states, numbered as pairs are, and its status."""
+        if self.estimator.separates_actions:
+            return self.view_of(_embed(self.estimator, self.num_actions, states, jnp.zeros(len(states), jnp.int32)))
+        actions = jnp.repeat(jnp.arange(self.num_actions, dtype=jnp.int32), len(states))
+        return self.view_of(_embed(self.estimator, self.num_actions, jnp.tile(states, (self.num_actions, 1)), actions))
+
+    def view_of(self, inputs: Array) -> tuple[View, Any]:
+        def of_group(factor: Any) -> tuple[Array, Array, Any]:
+            _, width, coverage = self.estimator.view(factor, inputs, self.ridge)
+            return width, coverage, self.estimator.status(factor, width)
+
+        width, coverage, flags = map_steps(of_group, self.factors)
+        # Only linear estimators separate actions, and their basis does not depend on the factor.
+        basis = self.estimator.basis(jax.tree.map(lambda x: x[0], self.factors), inputs)
+        bad_features = require(jnp.isfinite(self.estimator.variance(inputs)), Status.BAD_FEATURES)
+        return View(basis, width.ravel(), coverage.ravel()), jnp.where(bad_features == 0, flags.max(), bad_features)
+
+
+class Design(NamedTuple):
+    """The logged inputs of one regression."""
+
+    factored: Factored
+    inputs: Float[Array, "n d"]
+    count: Float[Array, "groups n"]
+    own_view: View
+
+    @staticmethod
+    def build(
+        estimator: FeatureEstimator,
+        num_actions: int,
+        logged: tuple[Float[Array, "n dim"], Int[Array, " n"], Float[Array, " n"]],
+        ridge: ScalarLike,
+        scales_ridge: bool,
+    ) -> tuple["Design", Any]:
+        """Factorise the rows (state, action, weight) of one step, or of all."""
+        states, actions, weight = logged
+        inputs, count = _embed(estimator, num_actions, states, actions), weight[None]
+        if estimator.separates_actions:
+            count = jnp.where(jnp.arange(num_actions)[:, None] == actions[None], count, 0)
+        variance = estimator.variance(inputs)
+        ridge = ridge * ridge_unit(variance) if scales_ridge else ridge
+        factored = Factored(
+            estimator, map_steps(lambda n: estimator.factorise(inputs, n, ridge), count), ridge, num_actions
+        )
+        design = Design(factored, inputs, count, factored.view_of(inputs)[0])
+        return design, require(jnp.isfinite(variance), Status.BAD_FEATURES)
+
+    def regress(self, targets: Float[Array, " n"]) -> Regression:
+        total = self.count * targets[None]
+        solve = self.factored.estimator.solve
+        coefficients = map_steps(lambda group: solve(group[0], self.inputs, group[1]), (self.factored.factors, total))
+        fitted = matmul(coefficients, self.own_view.basis.T).ravel()
+        sums = Targets(self.count.ravel(), total.ravel(), jnp.sum(total * targets[None]))
+        return Regression(coefficients, *residuals(fitted, self.own_view.width, sums))
+
+
+def _embed(estimator: FeatureEstimator, num_actions: int, states: Array, actions: Array) -> Array:
+    def one(state: Array, action: Array) -> Array:
+        return estimator.features(state) if estimator.separates_actions else estimator.embed(state, action, num_actions)
+
+    entries = len(states) * jax.eval_shape(one, states[0], actions[0]).size
+    if entries > _MOST_FEATURE_ENTRIES:
+        raise InputError(
+            f"The log's features would have {entries:,} entries; the limit is {_MOST_FEATURE_ENTRIES:,}. "
+            "Use fewer features or rows."
+        )
+    return map_blocks(jax.vmap(one), states, actions).astype(float)

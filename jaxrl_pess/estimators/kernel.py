@@ -1,0 +1,129 @@
+"""Kernel ridge regression (Jin et al., Eqs. 4.16 to 4.19), exact or through Nyström features."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.linalg import cho_solve
+from jaxtyping import Array, Float, ScalarLike
+
+from jaxrl_pess.core import inputs as given
+from jaxrl_pess.core.interfaces import Logged
+from jaxrl_pess.core.module import field
+from jaxrl_pess.core.pairs import pair_index
+from jaxrl_pess.core.status import InputError, Status, require
+from jaxrl_pess.core.task import Task
+from jaxrl_pess.estimators import nystrom
+from jaxrl_pess.estimators.base import FeatureEstimator, Features
+from jaxrl_pess.estimators.features import StateFeatures
+from jaxrl_pess.estimators.kernels import RBF, KernelFunction, SameAction
+from jaxrl_pess.estimators.linear import on_table
+from jaxrl_pess.ops.arrays import safe_divide, safe_sqrt
+from jaxrl_pess.ops.blocks import map_blocks
+from jaxrl_pess.ops.bonus import explained_variance
+
+# Default algorithms solve exactly up to the first size; the paper's door never approximates, and stops at the second.
+_EXACT_POINTS, _MOST_POINTS = 2048, 8192
+_MOST_CROSS_ENTRIES = 2**29
+
+
+class _Factor(NamedTuple):
+    index: Array | None
+    """Which inputs are kept, if not all: those that were logged."""
+    points: Float[Array, "n d"]
+    root_count: Float[Array, " n"]
+    cholesky: Float[Array, "n n"]
+    """Of C·K·C + ridge·I, for C = diag(root_count). Weights stand for repeats, so duplicates are harmless."""
+    ridge: ScalarLike
+
+
+class Kernel(FeatureEstimator):
+    """Bellman targets as a function in the space of a kernel.
+
+    Args:
+        kernel: `RBF()` by default, with its lengthscale from the data.
+        features: What the kernel is applied to, as for `Linear`. By default the standardised state, and then, as
+            with any `StateFeatures`, different actions share nothing.
+        rank: Use this many Nyström landmarks. By default they are used only if the log is too large to solve exactly.
+    """
+
+    kernel: KernelFunction
+    rank: int | None = field(static=True)
+    support: int | None = field(static=True)
+
+    def __init__(
+        self, kernel: KernelFunction | None = None, features: Features | None = None, *, rank: int | None = None
+    ) -> None:
+        if not isinstance(kernel, KernelFunction | None):
+            raise InputError(f"{kernel!r} is no kernel; give RBF() or the like, or subclass KernelFunction.")
+        super().__init__(StateFeatures() if features is None else features)
+        kernel = RBF() if kernel is None else kernel
+        self.kernel = SameAction(kernel) if isinstance(self.features, StateFeatures) else kernel
+        self.rank, self.support = None if rank is None else given.as_count("rank", rank), None
+
+    def embed(self, state: Array, action: Array, num_actions: int) -> Array:
+        if isinstance(self.features, StateFeatures):
+            return jnp.append(self.features(state), action)
+        return super().embed(state, action, num_actions)
+
+    def prepare(self, task: Task, logged: Logged) -> tuple[FeatureEstimator, Any]:
+        """Choose the route. With few pairs, the exact one is linear regression on a square root of the kernel."""
+        prepared, status = super().prepare(task, logged)
+        if task.is_continuous:
+            seen = jax.vmap(prepared.embed, (0, 0, None))(logged.state, logged.action, task.num_actions)
+            kernel, asked = self.kernel.adapted(seen, logged.weight), logged.rows_per_fit * task.num_actions
+        else:
+            seen = prepared.features[pair_index(logged.state, logged.action, task.num_states)]
+            kernel, asked = self.kernel.adapted(prepared.features, jnp.ones(task.num_pairs)), task.num_pairs
+        points = min(logged.rows_per_fit, asked)
+        too_large = points > _MOST_POINTS or points * asked > _MOST_CROSS_ENTRIES
+        if self.rank is not None or (logged.may_approximate and (too_large or points > _EXACT_POINTS)):
+            estimator, flags = nystrom.approximate(prepared.features, kernel, seen, logged.weight, self.rank, task)
+            return estimator, status | flags
+        if too_large:
+            raise InputError(
+                f"An exact kernel solve on {points:,} points, asked at {asked:,}, is too large: the limits are "
+                f"{_MOST_POINTS:,} points and {_MOST_CROSS_ENTRIES:,} for their product. "
+                "Give Kernel a rank, or use PEVI()."
+            )
+        if not task.is_continuous and points == asked <= _EXACT_POINTS:
+            root, flags = nystrom.square_root(kernel, prepared.features)
+            return on_table(root), status | flags
+        return _Exact(prepared.features, kernel, None if task.is_continuous else points), status
+
+    def factorise(self, inputs: Array, count: Array, ridge: ScalarLike) -> _Factor:
+        index = None if self.support in (None, len(count)) else jax.lax.top_k(count, self.support or 0)[1]
+        points, root = (x if index is None else x[index] for x in (inputs, safe_sqrt(count)))
+        gram = root[:, None] * self.kernel.gram(points, points) * root[None] + ridge * jnp.eye(len(points))
+        return _Factor(index, points, root, jnp.linalg.cholesky(gram, symmetrize_input=False), ridge)
+
+    def solve(self, factor: _Factor, inputs: Array, total: Array) -> Array:
+        total = total if factor.index is None else total[factor.index]
+        return cho_solve((factor.cholesky, True), safe_divide(total, factor.root_count))
+
+    def basis(self, factor: _Factor, inputs: Array) -> Array:
+        return self.kernel.gram(inputs, factor.points) * factor.root_count[None]
+
+    def width(self, factor: _Factor, inputs: Array) -> Array:
+        explained = map_blocks(lambda rows: explained_variance(factor.cholesky, self.basis(factor, rows)), inputs)
+        variance = self.variance(inputs)
+        # A variance well below 0 is not rounding: the kernel is at fault, and the NaN tells `status` so.
+        left = jnp.where(variance - explained < -1e-2 * jnp.abs(variance), jnp.nan, variance - explained)
+        return safe_sqrt(left / factor.ridge)
+
+    def variance(self, inputs: Array) -> Array:
+        return jax.vmap(self.kernel)(inputs, inputs).astype(float)
+
+    def status(self, factor: _Factor, width: Array) -> Any:
+        # The Gram matrix's norm is at most its trace, and rounding perturbs it by about epsilon times that.
+        rounding = jnp.finfo(width.dtype).eps * jnp.sum(factor.root_count**2 * jnp.abs(self.variance(factor.points)))
+        is_definite = jnp.all(jnp.diag(factor.cholesky) ** 2 >= 0.9 * factor.ridge) & jnp.all(width >= 0)
+        flags = require(rounding < 1e-2 * factor.ridge, Status.ILL_CONDITIONED)
+        return jnp.where(flags == 0, require(is_definite, Status.BAD_KERNEL), flags)
+
+
+class _Exact(Kernel):
+    """A prepared `Kernel`, which keeps at most `support` inputs of a table."""
+
+    def __init__(self, features: Any, kernel: KernelFunction, support: int | None) -> None:
+        self.features, self.kernel, self.rank, self.support = features, kernel, None, support

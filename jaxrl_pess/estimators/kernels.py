@@ -1,0 +1,116 @@
+"""Kernel functions. To write your own, subclass `KernelFunction` with `__call__(x, y)`."""
+
+import abc
+import math
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxrl_pess.core import inputs
+from jaxrl_pess.core.module import Module, field, replace
+from jaxrl_pess.core.status import InputError
+from jaxrl_pess.estimators.features import moments
+from jaxrl_pess.ops.arrays import matmul, safe_sqrt
+
+# Up to this many coordinates, a distance is summed term by term: exact, and fused with what follows.
+_UNROLLED = 16
+
+
+class KernelFunction(Module):
+    """A positive semi-definite similarity between two inputs."""
+
+    @abc.abstractmethod
+    def __call__(self, x: Float[Array, " d"], y: Float[Array, " d"]) -> Float[Array, ""]: ...
+
+    def gram(self, left: Float[Array, "n d"], right: Float[Array, "m d"]) -> Float[Array, "n m"]:
+        # Mapping over the last axis of the transpose lets each coordinate's terms vectorise across inputs.
+        return jax.vmap(jax.vmap(self, (None, 1)), (0, None))(left, right.T).astype(float)
+
+    def adapted(self, rows: Float[Array, "n d"], weight: Float[Array, " n"]) -> Self:
+        """Return this kernel with any setting that was left open chosen from these inputs."""
+        return self
+
+
+class _Radial(KernelFunction):
+    lengthscale: Any
+
+    def __init__(self, lengthscale: Any = None) -> None:
+        self.lengthscale = None if lengthscale is None else inputs.as_positive("lengthscale", lengthscale)
+
+    def adapted(self, rows: Array, weight: Array) -> Self:
+        if self.lengthscale is not None:
+            return self
+        spread = safe_sqrt(moments(rows, weight)[1].sum())
+        return replace(self, lengthscale=jnp.where(spread > 0, spread, 1))
+
+    def squared_distance(self, x: Array, y: Array) -> Array:
+        """Return ‖x − y‖² in lengthscales."""
+        if self.lengthscale is None:
+            raise InputError("This kernel gets its lengthscale from a log. To call it directly, give one.")
+        if len(x) <= _UNROLLED:
+            return sum((x[i] - y[i]) ** 2 for i in range(len(x))) * self.lengthscale**-2
+        return jnp.sum((x - y) ** 2) * self.lengthscale**-2
+
+
+class RBF(_Radial):
+    """exp(−‖x − y‖² / 2ℓ²). By default ℓ is the root mean square distance of the inputs from their mean."""
+
+    def __call__(self, x: Array, y: Array) -> Array:
+        return jnp.exp(-0.5 * self.squared_distance(x, y))
+
+
+class Matern(_Radial):
+    """The Matérn kernel of `smoothness` 0.5, 1.5 or 2.5. The default lengthscale is that of `RBF`."""
+
+    smoothness: float = field(static=True)
+
+    def __init__(self, lengthscale: Any = None, smoothness: float = 2.5) -> None:
+        if smoothness not in (0.5, 1.5, 2.5):
+            raise InputError(f"smoothness is {smoothness}; choose 0.5, 1.5 or 2.5, or use RBF for the limit.")
+        super().__init__(lengthscale)
+        self.smoothness = smoothness
+
+    def __call__(self, x: Array, y: Array) -> Array:
+        r = math.sqrt(2 * self.smoothness) * safe_sqrt(self.squared_distance(x, y))
+        return {0.5: 1, 1.5: 1 + r, 2.5: 1 + r + r**2 / 3}[self.smoothness] * jnp.exp(-r)
+
+
+class LinearKernel(KernelFunction):
+    """x · y, with which kernel regression is linear regression."""
+
+    def __call__(self, x: Array, y: Array) -> Array:
+        return matmul(x, y)
+
+
+class PolynomialKernel(KernelFunction):
+    """(x · y + offset) ** degree."""
+
+    degree: int = field(static=True)
+    offset: Any
+
+    def __init__(self, degree: int = 2, offset: Any = 1.0) -> None:
+        self.degree, self.offset = inputs.as_count("degree", degree), inputs.as_scalar("offset", offset)
+
+    def __call__(self, x: Array, y: Array) -> Array:
+        return (matmul(x, y) + self.offset) ** self.degree
+
+
+class DeltaKernel(KernelFunction):
+    """1 for equal inputs and 0 otherwise, with which kernel regression is the table."""
+
+    def __call__(self, x: Array, y: Array) -> Array:
+        return jnp.all(x == y)
+
+
+class SameAction(KernelFunction):
+    """A kernel on all but the last coordinate, which is the action: different actions share nothing."""
+
+    on_states: KernelFunction
+
+    def __call__(self, x: Array, y: Array) -> Array:
+        return jnp.where(x[-1] == y[-1], self.on_states(x[:-1], y[:-1]), 0)
+
+    def adapted(self, rows: Array, weight: Array) -> Self:
+        return replace(self, on_states=self.on_states.adapted(rows[:, :-1], weight))

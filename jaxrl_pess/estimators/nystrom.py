@@ -1,0 +1,99 @@
+"""Features whose inner products reproduce a kernel: exactly on a table, or approximately from landmarks."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxrl_pess.core.module import Module
+from jaxrl_pess.core.solution import Route
+from jaxrl_pess.core.status import InputError, Status, require
+from jaxrl_pess.core.task import Task
+from jaxrl_pess.estimators.features import StateFeatures
+from jaxrl_pess.estimators.kernels import KernelFunction, SameAction
+from jaxrl_pess.estimators.linear import Linear
+from jaxrl_pess.ops.arrays import matmul, safe_divide, safe_sqrt
+from jaxrl_pess.ops.blocks import map_blocks
+
+# The default rank shrinks for large logs, so that one table of features stays within the budget.
+_RANK, _LEAST_RANK, _MOST_RANK, _FEATURE_BUDGET = 256, 32, 4096, 2**27
+_GOLDEN = (5**0.5 - 1) / 2
+
+
+class _Landmarks(Module):
+    kernel: KernelFunction
+    points: Float[Array, "rank d"]
+    whitener: Float[Array, "rank rank"]
+
+    def __call__(self, x: Float[Array, " d"]) -> Float[Array, " rank"]:
+        return matmul(self.kernel.gram(x[None], self.points)[0], self.whitener)
+
+
+class _OfState(StateFeatures):
+    inner: StateFeatures
+    landmarks: _Landmarks
+
+    def __call__(self, state: Array) -> Array:
+        return self.landmarks(self.inner(state))
+
+
+class _OfPair(Module):
+    inner: Any
+    landmarks: _Landmarks
+
+    def __call__(self, state: Array, action: Array) -> Array:
+        return self.landmarks(jnp.ravel(jnp.asarray(self.inner(state, action), float)))
+
+
+class _Nystrom(Linear):
+    """A prepared linear estimator on Nyström features."""
+
+    def __init__(self, features: Any) -> None:
+        self.features = features
+
+    @property
+    def route(self) -> Route:
+        return "nystrom"
+
+
+def approximate(
+    features: Any,
+    kernel: KernelFunction,
+    seen: Float[Array, "n d"],
+    weight: Float[Array, " n"],
+    rank: int | None,
+    task: Task,
+) -> tuple[Linear, Any]:
+    """Return a linear estimator that projects the kernel onto landmarks spread over the logged inputs."""
+    by_state = task.is_continuous and isinstance(kernel, SameAction)
+    rows = len(seen) * (1 if by_state else task.num_actions) if task.is_continuous else task.num_pairs
+    rank = rank or max(min(_RANK, _FEATURE_BUDGET // rows), _LEAST_RANK)
+    if rank > _MOST_RANK:
+        raise InputError(f"rank is {rank:,}; the limit is {_MOST_RANK:,}.")
+    # Golden-ratio quantiles of the rows are spread evenly, and cannot fall in step with the episode length.
+    cumulative = jnp.cumsum(weight)
+    points = seen[jnp.searchsorted(cumulative, (0.5 + _GOLDEN * jnp.arange(rank)) % 1 * cumulative[-1])]
+    if by_state and isinstance(kernel, SameAction):
+        kernel, points = kernel.on_states, points[:, :-1]
+    eigenvalues, vectors, status = _spectrum(kernel, points)
+    # Directions at the level of rounding, which duplicate landmarks create, are dropped rather than amplified.
+    kept = jnp.where(eigenvalues > 4 * jnp.finfo(eigenvalues.dtype).eps * eigenvalues[-1], eigenvalues, 0)
+    landmarks = _Landmarks(kernel, points, safe_divide(vectors, safe_sqrt(kept)[None]))
+    if not task.is_continuous:
+        return _Nystrom(map_blocks(jax.vmap(landmarks), features)), status
+    return _Nystrom(_OfState(features, landmarks) if by_state else _OfPair(features, landmarks)), status
+
+
+def square_root(kernel: KernelFunction, points: Float[Array, "n d"]) -> tuple[Float[Array, "n n"], Any]:
+    """Return Φ with ΦΦᵀ the kernel's matrix on these points, and its status."""
+    eigenvalues, vectors, status = _spectrum(kernel, points)
+    return vectors * safe_sqrt(eigenvalues)[None], status
+
+
+def _spectrum(kernel: KernelFunction, points: Array) -> tuple[Array, Array, Any]:
+    gram = kernel.gram(points, points)
+    eigenvalues, vectors = jnp.linalg.eigh(gram)
+    rounding = jnp.finfo(gram.dtype).eps ** 0.5 * jnp.abs(eigenvalues).max()
+    is_valid = (eigenvalues[0] >= -rounding) & jnp.all(jnp.abs(gram - gram.T) <= rounding)
+    return eigenvalues, vectors, require(is_valid, Status.BAD_KERNEL)
