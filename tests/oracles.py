@@ -101,3 +101,33 @@ def empirical_model(log, S, A):
     np.add.at(P, (s, a, s2), continues)
     np.add.at(R, (s, a), r)
     return P / count[..., None], R / count, count
+
+
+def kernel_pevi(log, kernel, A, H, beta, ridge, split=True):
+    """Algorithm 3 of Jin, Yang and Wang, for `kernel(state, action, state, action)`. Returns q(step, states)."""
+    size, fits = len(log["action"]) // H, {}
+
+    def gram(left, right):
+        return np.array([[kernel(*x, *y) for y in right] for x in left])
+
+    def q(h, states):
+        if h == H:
+            return np.zeros((len(states), A))
+        points, inverse, y = fits[h]
+        asked = [(s, a) for s in states for a in range(A)]
+        k, prior = gram(asked, points), np.array([kernel(*z, *z) for z in asked])
+        width = np.sqrt((prior - np.einsum("ij,jk,ik->i", k, inverse, k)) / ridge)
+        return np.clip(k @ inverse @ y - beta * width, 0, H - h).reshape(-1, A)
+
+    for h in reversed(range(H)):
+        fold = slice((H - 1 - h) * size, (H - h) * size) if split else slice(None)
+        s, a, r, s2, continues = rows({name: column[fold] for name, column in log.items()}, h)
+        points = list(zip(s, a, strict=True))
+        inverse = np.linalg.inv(gram(points, points) + ridge * np.eye(len(points)))
+        fits[h] = points, inverse, r + continues * q(h + 1, s2).max(1)
+    return q
+
+
+def continuous_log(rng, K, H, dim, A, ragged=False):
+    states = rng.normal(size=(K, H + 1, dim))
+    return random_log(rng, K, H, 1, A, ragged) | {"state": states[:, :-1], "next_state": states[:, 1:]}

@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxrl_pess as jp
+from jaxrl_pess.ops.lapack import one_matrix_at_a_time
 from jaxrl_pess.ops.staging import split
 
 TABLE = np.arange(12.0).reshape(4, 3)
@@ -102,3 +103,16 @@ def test_bad_arguments_are_refused(call, message):
 def test_four_devices_and_shard_map():
     done = subprocess.run([sys.executable, Path(__file__).with_name("four_devices.py")], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_no_batched_lapack_call_is_left_to_deadlock(rng):
+    def spectra(x):
+        def step(matrix, _):
+            return matrix + jnp.eye(4), jnp.linalg.eigvalsh(matrix) + jnp.linalg.solve(matrix, x[0])
+
+        return jax.lax.scan(step, x @ x.T + jnp.eye(4), length=2)[1]
+
+    matrices, looped = jnp.array(rng.random((9, 4, 4))), one_matrix_at_a_time(lambda x: [jax.vmap(spectra)(x)])
+    calls = [line for line in jax.jit(looped).lower(matrices).as_text().splitlines() if "@lapack_" in line]
+    assert len(calls) >= 3 and not any("9x4x4" in line for line in calls)
+    assert_allclose(jp.batch(spectra)(matrices), jax.vmap(spectra)(matrices), rtol=1e-5)

@@ -87,8 +87,8 @@ class Kernel(FeatureEstimator):
                 "Give Kernel a rank, or use PEVI()."
             )
         if not task.is_continuous and points == asked <= _EXACT_POINTS:
-            root, flags = nystrom.square_root(kernel, prepared.features)
-            return on_table(root), status | flags
+            roots, flags = nystrom.kernel_roots(kernel, prepared.features)
+            return on_table(roots.root), status | flags
         return _Exact(prepared.features, kernel, None if task.is_continuous else points), status
 
     def factorise(self, inputs: Array, count: Array, ridge: ScalarLike) -> _Factor:

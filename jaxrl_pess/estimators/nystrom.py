@@ -13,8 +13,9 @@ from jaxrl_pess.core.task import Task
 from jaxrl_pess.estimators.features import StateFeatures
 from jaxrl_pess.estimators.kernels import KernelFunction, SameAction
 from jaxrl_pess.estimators.linear import Linear
-from jaxrl_pess.ops.arrays import matmul, safe_divide, safe_sqrt
+from jaxrl_pess.ops.arrays import matmul
 from jaxrl_pess.ops.blocks import map_blocks
+from jaxrl_pess.ops.spectral import Roots, psd_roots
 
 # The default rank shrinks for large logs, so that one table of features stays within the budget.
 _RANK, _LEAST_RANK, _MOST_RANK, _FEATURE_BUDGET = 256, 32, 4096, 2**27
@@ -76,24 +77,17 @@ def approximate(
     points = seen[jnp.searchsorted(cumulative, (0.5 + _GOLDEN * jnp.arange(rank)) % 1 * cumulative[-1])]
     if by_state and isinstance(kernel, SameAction):
         kernel, points = kernel.on_states, points[:, :-1]
-    eigenvalues, vectors, status = _spectrum(kernel, points)
-    # Directions at the level of rounding, which duplicate landmarks create, are dropped rather than amplified.
-    kept = jnp.where(eigenvalues > 4 * jnp.finfo(eigenvalues.dtype).eps * eigenvalues[-1], eigenvalues, 0)
-    landmarks = _Landmarks(kernel, points, safe_divide(vectors, safe_sqrt(kept)[None]))
+    roots, status = kernel_roots(kernel, points)
+    landmarks = _Landmarks(kernel, points, roots.whitener)
     if not task.is_continuous:
         return _Nystrom(map_blocks(jax.vmap(landmarks), features)), status
     return _Nystrom(_OfState(features, landmarks) if by_state else _OfPair(features, landmarks)), status
 
 
-def square_root(kernel: KernelFunction, points: Float[Array, "n d"]) -> tuple[Float[Array, "n n"], Any]:
-    """Return Φ with ΦΦᵀ the kernel's matrix on these points, and its status."""
-    eigenvalues, vectors, status = _spectrum(kernel, points)
-    return vectors * safe_sqrt(eigenvalues)[None], status
-
-
-def _spectrum(kernel: KernelFunction, points: Array) -> tuple[Array, Array, Any]:
+def kernel_roots(kernel: KernelFunction, points: Float[Array, "n d"]) -> tuple[Roots, Any]:
+    """Return the roots of the kernel's matrix on these points, and its status."""
     gram = kernel.gram(points, points)
-    eigenvalues, vectors = jnp.linalg.eigh(gram)
-    rounding = jnp.finfo(gram.dtype).eps ** 0.5 * jnp.abs(eigenvalues).max()
-    is_valid = (eigenvalues[0] >= -rounding) & jnp.all(jnp.abs(gram - gram.T) <= rounding)
-    return eigenvalues, vectors, require(is_valid, Status.BAD_KERNEL)
+    roots = psd_roots(gram)
+    rounding = jnp.finfo(gram.dtype).eps ** 0.5 * jnp.abs(roots.eigenvalues).max()
+    is_valid = (roots.eigenvalues[0] >= -rounding) & jnp.all(jnp.abs(gram - gram.T) <= rounding)
+    return roots, jnp.where(jnp.isfinite(points).all(), require(is_valid, Status.BAD_KERNEL), Status.BAD_FEATURES)

@@ -8,6 +8,7 @@ from jaxrl_pess.ops.induction import backward_induction, greedy
 from jaxrl_pess.ops.mirror import mirror_step
 from jaxrl_pess.ops.packed import packed_inverse, packed_outer, packed_quadratic, unpack
 from jaxrl_pess.ops.ridge import ridge_factor, ridge_gram, ridge_solve
+from jaxrl_pess.ops.spectral import psd_roots
 from jaxrl_pess.ops.tally import sum_by, tally
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "packed_inverse",
     "packed_outer",
     "packed_quadratic",
+    "psd_roots",
     "random_bits",
     "ridge_factor",
     "ridge_gram",

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import PartitionSpec
 
+from jaxrl_pess.ops.lapack import one_matrix_at_a_time
 from jaxrl_pess.ops.staging import Stages
 
 # Sizes are set against the largest array of one example, of which several are alive at a time.
@@ -44,8 +45,9 @@ class OnDevices:
         devices = jax.local_devices()
         split = PartitionSpec("examples")
         mesh = jax.sharding.Mesh(np.array(devices), ("examples",))
+        on_each = partial(in_trace, stages, chunk)
         sharded = jax.shard_map(
-            partial(in_trace, stages, chunk),
+            one_matrix_at_a_time(on_each) if devices[0].platform == "cpu" else on_each,
             mesh=mesh,
             in_specs=(PartitionSpec(), split),
             out_specs=split,

@@ -16,6 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl_pess.ops.chunks import run_chunk
+from jaxrl_pess.ops.lapack import one_matrix_at_a_time
 from jaxrl_pess.ops.staging import Stages
 
 # Each call touches fresh memory, which is slow, so a call does much work unless its inputs or outputs are large.
@@ -72,7 +73,8 @@ class OnCores:
         )
         self._window = self._chunk * max(fitting // self._chunk, 1)
         windows = [jax.ShapeDtypeStruct((self._window, x.shape[1]), x.dtype) for x in inputs]
-        loop = jax.jit(partial(_run_window, self._stages, self._chunk), compiler_options=_CPU_OPTIONS)
+        run = one_matrix_at_a_time(partial(_run_window, self._stages, self._chunk))
+        loop = jax.jit(run, compiler_options=_CPU_OPTIONS)
         self._compiled = loop.lower(prepared, windows, np.zeros(2, np.int32)).compile()
 
     def _calls(self, count: int) -> Iterator[_Call]:
