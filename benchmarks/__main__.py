@@ -14,7 +14,7 @@ def main() -> int:
         os.environ.pop(name, None)
     warnings.filterwarnings("ignore", message="infinite horizon solution methods")  # QuantEcon, at discount 1
 
-    names = ["tabular", "linear", "planning"]
+    names = ["tabular", "linear", "planning", "kernel", "continuous"]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--jobs", nargs="+", choices=names, default=names)
     parser.add_argument("--drawn", type=int, default=3, help="random shapes for each job, beside the fixed ones")
@@ -35,7 +35,7 @@ def _compare(names: list[str], seed: int, drawn: int) -> int:
 
     print(f"jax {jax.__version__} on {jax.devices()[0].device_kind}; peers on {numba.get_num_threads()} CPU cores.")
     print("Times are microseconds a dataset. A one-core peer's time is divided by the number of cores.\n")
-    print(f"{'job':14}{'shape':33}{'datasets':>9}{'compile':>9}{'time':>9}   peers (our speed-up)")
+    print(f"{'job':16}{'shape':33}{'datasets':>9}{'compile':>9}{'time':>9}   peers (our speed-up)")
     rows = []
     for job in jobs.jobs(names, seed, drawn):
         rows.append(row := timing.measure(job))
@@ -44,13 +44,13 @@ def _compare(names: list[str], seed: int, drawn: int) -> int:
             f"{name} {time:.1f} ({row.speedup(name):.2f}x)" for name, time in row.peer_microseconds.items()
         )
         print(
-            f"{row.job:14}{shape:33}{row.datasets:9}{row.compile_seconds:8.1f}s{row.microseconds:9.1f}   {peers}",
+            f"{row.job:16}{shape:33}{row.datasets:9}{row.compile_seconds:8.1f}s{row.microseconds:9.1f}   {peers}",
             "" if row.agrees else "ANSWERS DIFFER",
             flush=True,
         )
     print("\nGeometric means")
     for job, peer in dict.fromkeys((row.job, peer) for row in rows for peer in row.peer_microseconds):
-        print(f"{job:14}{statistics.geometric_mean(row.speedup(peer) for row in rows if row.job == job):7.2f}x {peer}")
+        print(f"{job:16}{statistics.geometric_mean(row.speedup(peer) for row in rows if row.job == job):7.2f}x {peer}")
     return 0 if all(row.agrees for row in rows) else 1
 
 

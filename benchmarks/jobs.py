@@ -6,12 +6,13 @@ from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 import jaxrl_pess as jp
 from benchmarks import yardsticks
 
-BETA = 0.3
+BETA, LENGTHSCALE = 0.3, 1.5
 
 
 class Peer(NamedTuple):
@@ -72,6 +73,56 @@ def linear_pevi(rng: np.random.Generator, S: int, A: int, d: int, H: int, K: int
     return Job("linear PEVI", {"S": S, "A": A, "d": d, "H": H, "K": K}, datasets, lambda: jp.batch(value)(*ours), peers)
 
 
+def kernel_pevi(rng: np.random.Generator, rows: int, A: int, H: int, dim: int) -> Job:
+    """Run the paper's exact kernel PEVI on given logs with continuous states, and `rows` in each fold."""
+    datasets = _datasets(H * A * rows**2 * (1 + rows // 128), 5 * 10**7, most=2000, least=8)
+    states, action, reward = _continuous_logs(rng, datasets, rows * H, H, A, dim)
+    kernel = jp.estimators.Kernel(jp.estimators.RBF(LENGTHSCALE), jnp.append)
+    run = _on_continuous_logs(jp.PEVI.paper(kernel, beta=BETA), A, states, action, reward)
+
+    # The peers get their folds, and the points at which each step is asked, ready made.
+    step, episode = np.arange(H)[:, None], np.arange(rows * H).reshape(H, rows)[::-1]
+    points = np.concatenate([states[:, episode, step], action[:, episode, step, None].astype(np.float32)], axis=-1)
+    reached = states[:, np.roll(episode, 1, axis=0), step]
+    reached[:, 0] = states[:, episode[0], 0]
+    asked = np.stack([np.insert(reached, dim, a, axis=-1) for a in range(A)], axis=-2)
+    folds = list(zip(points, reward[:, episode, step], asked, strict=True))
+
+    def peer(name: str, solve: Callable[..., np.ndarray]) -> Peer:
+        return Peer(name, lambda n: np.array([solve(*log, LENGTHSCALE, BETA).mean() for log in folds[:n]]), False)
+
+    peers = [peer("NumPy", yardsticks.kernel_pevi_numpy)]
+    if find_spec("sklearn"):
+        peers.append(peer("scikit-learn", yardsticks.kernel_pevi_sklearn))
+    return Job("kernel PEVI", {"rows": rows, "A": A, "H": H, "dim": dim}, datasets, run, peers)
+
+
+def continuous_pevi(rng: np.random.Generator, d: int, A: int, H: int, K: int) -> Job:
+    """Run the paper's linear PEVI on given logs with continuous states, through a network of one layer."""
+    datasets, dim = _datasets(H * K * A * d, 2 * 10**8, most=2000, least=16), 4
+    states, action, reward = _continuous_logs(rng, datasets, K, H, A, dim)
+    weights, bias = (rng.normal(size=(n, d)).astype(np.float32) / (dim * d) ** 0.5 for n in (dim, A))
+    linear = jp.estimators.Linear(lambda s, a: jax.nn.relu(jnp.dot(s, weights, precision="highest") + jnp.asarray(bias)[a]))
+    run = _on_continuous_logs(jp.PEVI.paper(linear, beta=BETA), A, states, action, reward)
+    theirs = [np.ascontiguousarray(x.swapaxes(1, 2)) for x in (states, action, reward)]
+    peer = Peer("NumPy", lambda n: yardsticks.continuous_pevi_numpy(weights, bias, *(x[:n] for x in theirs), BETA), False)
+    return Job("continuous PEVI", {"d": d, "A": A, "H": H, "K": K}, datasets, run, [peer])
+
+
+def _continuous_logs(rng: np.random.Generator, B: int, K: int, H: int, A: int, dim: int) -> tuple[np.ndarray, ...]:
+    states = rng.standard_normal((B, K, H + 1, dim), np.float32)
+    return states, rng.integers(A, size=(B, K, H), dtype=np.int32), rng.random((B, K, H), np.float32)
+
+
+def _on_continuous_logs(algorithm: jp.Algorithm, A: int, *logs: np.ndarray) -> Callable[[], Any]:
+    def value(states: jax.Array, action: jax.Array, reward: jax.Array) -> jax.Array:
+        data = jp.Dataset.from_episodes(states[:, :-1], action, reward, states[:, 1:])
+        return jp.solve(algorithm, jp.Task(action.shape[1], None, A), data).value
+
+    ours = jax.device_put(logs)
+    return lambda: jp.batch(value)(*ours)
+
+
 def planning(rng: np.random.Generator, S: int, A: int, H: int) -> Job:
     """Plan in many known models."""
     datasets = _datasets(S * A * S, 4 * 10**7, most=20_000)
@@ -101,6 +152,8 @@ JOBS: dict[str, tuple[Callable[..., Job], list[tuple[int, ...]], list[tuple[int,
         [(5, 120), (2, 20), (4, 40), (5, 25), (100, 2000)],
     ),
     "planning": (planning, [(64, 8, 20)], [(8, 200), (2, 16), (5, 60)]),
+    "kernel": (kernel_pevi, [(128, 4, 8, 4), (512, 4, 8, 4)], [(32, 600), (2, 6), (3, 10), (1, 8)]),
+    "continuous": (continuous_pevi, [(16, 4, 10, 500), (64, 4, 10, 2000)], [(6, 100), (2, 8), (4, 20), (100, 3000)]),
 }
 
 
@@ -113,6 +166,6 @@ def jobs(names: list[str], seed: int, drawn: int) -> Iterator[Job]:
         yield from (build(rng, *shape) for shape in (*fixed, *fresh))
 
 
-def _datasets(work_each: int, work: int, most: int) -> int:
+def _datasets(work_each: int, work: int, most: int, least: int = 100) -> int:
     scale = 1 if jax.default_backend() == "cpu" else 8  # an accelerator needs more to be busy
-    return scale * int(np.clip(work // work_each, 100, most))
+    return scale * int(np.clip(work // work_each, least, most))

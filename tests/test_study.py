@@ -98,7 +98,7 @@ def test_an_interrupted_study_leaves_nothing(tmp_path):
 
 
 def test_failures_are_counted_and_explained():
-    cells = [runner.Cell("a", 1, np.array([0.5, np.nan]), np.zeros(2), np.array([0, jp.Status.ILL_CONDITIONED]))]
+    cells = [runner.Cell("a", 1, np.array([0.5, np.nan]), np.zeros(2), np.array([0, jp.Status.ILL_CONDITIONED]), {})]
     results = runner.Results(1.0, 0.75, 0.0, cells)
     assert summary.summarise(results) == [("a", 1, 2, 1, 0.5, None, None, 0.5, 1.0)]
     assert "collinear" in summary.failure_advice(results)
@@ -117,6 +117,7 @@ def test_failures_are_counted_and_explained():
         ('"pevi"', '"pevi", beta = -1', "beta is -1"),
         ('"pevi"', '"pevi", estimator = "linear"', "no features"),
         ('{ name = "pevi" }', '"pevi", "PEVI"', "two algorithms are called 'pevi'"),
+        ('"pevi"', '"pevi", estimator = { name = "kernel", kernel = "rfb" }', "Did you mean 'rbf'?"),
         ("[50, 500]", "[]", "positive numbers of episodes"),
         ("[50, 500]", "[1e12]", "limit"),
         ("seed = 3", "seed = ", "not valid TOML"),
@@ -133,7 +134,7 @@ def test_a_bad_spec_gives_one_message(old, new, message, tmp_path):
 def test_a_spec_may_be_typed_loosely(tmp_path):
     loose = "\ufeff" + SPEC.replace("riverswim", "RiverSwim").replace("n-optimal", "n_optimal").replace("seed", "Seed")
     loaded = load(tmp_path, loose.replace("[50, 500]", "1e3").replace("\n", "\r\n"))
-    assert (loaded.seed, loaded.episodes, loaded.mdp.num_states) == (3, [1000], 6)
+    assert (loaded.seed, loaded.episodes, loaded.world.mdp.num_states) == (3, [1000], 6)
 
 
 @pytest.mark.parametrize(
@@ -147,6 +148,10 @@ def test_a_spec_may_be_typed_loosely(tmp_path):
         ('{name="bandit", means=[0, 1]}', '{name="given", probabilities=[[0.5, 0.5]]}', '{name="pevi-paper", beta=1}'),
         ('"many-armed-bandit"', '{name="softmax", temperature=0.05}', '"cloning"'),
         ('{name="gymnasium", id="FrozenLake-v1", horizon=9, options={is_slippery=false}}', '"uniform"', '"plug-in"'),
+        ('{name="hard-instance", first=0.7, second=0.3}', '{name="pulls", shares=[1, 2, 0]}', '"pevi-refined"'),
+        ('{name="gambler", goal=4, horizon=3}', '"every-pair"', '{name="pevi-paper", penalty="bernstein"}'),
+        ('{name="bandit", means=[0, 1]}', '"adaptive"', '{name="pevi-paper", beta={name="linear", constant=0.1}}'),
+        ('{name="house-selling", horizon=3}', '"uniform"', '{name="pevi", estimator={name="linear", features="tile"}}'),
     ],
 )
 def test_every_kind_of_entry_learns(env, behaviour, algorithm, tmp_path):
@@ -155,8 +160,40 @@ def test_every_kind_of_entry_learns(env, behaviour, algorithm, tmp_path):
     assert row.failures == 0 and row.mean < 0.05
 
 
+def test_diagnostics_become_columns(tmp_path):
+    (tmp_path / "spec.toml").write_text("""
+        replications = 20
+        episodes = 60
+        env = { name = "linear", states = 4, actions = 2, dimension = 2, horizon = 2, noise = "bernoulli" }
+        behaviour = "uniform"
+        diagnostics = ["decomposition", "quantifier", "smallest-beta", "coverage", "information"]
+        [[algorithms]]
+        name = "pevi-paper"
+        estimator = { name = "kernel", kernel = { name = "matern", smoothness = 1.5 } }
+        beta = { name = "kernel", spectrum = "finite", decay = 2, constant = 0.03 }
+        ridge = { spectrum = "finite", decay = 2, constant = 0.1 }
+        [[algorithms]]
+        name = "cloning"
+    """)
+    assert command(tmp_path / "spec.toml", "--out", tmp_path / "out").exit_code == 0
+    rows = duckdb.execute("FROM read_parquet(?)", [str(tmp_path / "out" / "results.parquet")]).fetchnumpy()
+    terms = rows["spurious_correlation"] + rows["intrinsic_uncertainty"] + rows["optimisation_error"]
+    assert_allclose(terms, rows["suboptimality"], atol=1e-5)
+    ridge = jp.theory.kernel_ridge("finite", 2, 2, 60, constant=0.1)
+    beta = jp.theory.kernel_beta("finite", 2, 2, 60, ridge=ridge, constant=0.03)
+    assert_allclose(rows["valid_quantifier"][:20], rows["smallest_beta"][:20] <= float(beta))
+    assert 0 < rows["valid_quantifier"][:20].mean() < 1 and rows["smallest_beta"].mask[20:].all()
+    assert "effective dimension" in (tmp_path / "out" / "report.html").read_text()
+
+
+def test_a_size_that_cannot_run_stops_the_study_before_any_work(tmp_path):
+    loaded = load(tmp_path, SPEC.replace('"pevi"', '"pevi-paper", beta = 1, split = true').replace("500", "5"))
+    with pytest.raises(jp.InputError, match="5 episodes cannot fill 8 folds"):
+        runner.run(loaded, lambda *_: pytest.fail("work began"))
+
+
 def test_the_icu_study_confines_only_its_masked_baseline():
-    tasks = [method.task for method in spec.load("icu-sepsis").methods.values()]
+    tasks = [method.task for method in spec.load("icu-sepsis").methods[1000].values()]
     assert [task.feasible is not None for task in tasks] == [False, False, True]
 
 

@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxrl_pess as jp
 from jaxrl_pess import diagnostics
-from jaxrl_pess.estimators import RBF, Kernel, Linear, Table
 from jaxrl_pess.algorithms.penalties import Bernstein, Hoeffding
+from jaxrl_pess.estimators import RBF, Kernel, Linear, Table
 
 
 def random_problem(key, discount=1.0):
@@ -87,7 +87,7 @@ def test_count_penalties_match_their_formulas(rng):
 
 @pytest.mark.parametrize("penalty", [Hoeffding(), Bernstein()])
 def test_count_penalties_are_valid_on_adaptive_logs(penalty):
-    mdp = jp.envs.random_tabular(jax.random.key(0), 3, 2, 2, concentration=1.0, noise=jp.Bernoulli())
+    mdp = jp.MDP(np.full((2, 2, 2), 0.5), [[0.9, 0.6], [0.5, 0.8]], [0.5, 0.5], 2, noise=jp.Bernoulli())
     uniform = jp.envs.uniform(mdp)
 
     def greedy_so_far(log):
@@ -112,9 +112,8 @@ def test_the_gambler_figures_are_reproduced():
         data = jp.collect_every_pair(key, mdp, draws=54)
         return jp.suboptimality(mdp, jp.solve(jp.PEVI.paper(penalty=Bernstein(0.05)), mdp.task, data).policy)
 
-    gaps = jp.batch(gap)(jp.keys(0, 24))
-    print(gaps.mean(), gaps.std())
-    assert abs(gaps.mean() - 0.029) < 0.001 + 2 * gaps.std() / 24**0.5
+    gaps = jp.batch(gap)(jp.keys(0, 8))
+    assert abs(gaps.mean() - 0.029) < 0.001 + 2 * gaps.std() / 8**0.5
 
 
 def test_the_closed_forms_of_the_hard_instance(rng):

@@ -52,11 +52,14 @@ class PaperPEVI(_Penalised):
         values, actions = greedy(jnp.where(feasible, q, -jnp.inf))
         return Choice(q, values, actions, ((step.estimate.coverage > 0) & feasible).any(axis=1), penalty)
 
+    def splits(self, task: Task) -> bool:
+        return isinstance(self.estimator_for(task), Kernel) if self.split is None else self.split
+
     def run(self, task: Task, data: Dataset) -> Solution:
         estimator, status = self.estimator_for(task), 0
         if self.penalty.uses_counts and not isinstance(estimator, Table):
             raise InputError(f"{type(self.penalty).__name__} needs counts, and so the table. With features, give beta.")
-        if isinstance(estimator, Kernel) if self.split is None else self.split:
+        if self.splits(task):
             data, status = split_folds(data, task.horizon)
         low, high = task.reward_range
         solution = super().run(replace(task, reward_range=(low, jnp.where(low >= 0, jnp.maximum(high, 1), high))), data)

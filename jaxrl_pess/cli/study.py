@@ -23,7 +23,7 @@ def study(
     out: Annotated[Path | None, typer.Option(help="A new or empty folder; by default, study-results.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object instead of the table.")] = False,
 ) -> None:
-    """Log many datasets from a known model, solve each, and score each policy exactly."""
+    """Log many datasets from a known model, solve each, and score each policy."""
     with reporting_errors(as_json):
         loaded = load(spec)
         out = out or store.unused_folder("study-results")
@@ -60,5 +60,6 @@ def _print_summary(results: runner.Results, summaries: list[Summary]) -> None:
     optimal, logger = results.optimal_value, results.behaviour_value
     console = Console(markup=False, emoji=False, highlight=False)
     console.print(f"\nSuboptimality: the optimal value, {table.number(optimal)}, less the policy's.")
-    console.print(f"The logger's is {table.number(optimal - logger)}.\n")
-    console.print(grid, "")
+    if logger is not None:
+        console.print(f"The logger's is {table.number(optimal - logger)}.")
+    console.print("", grid, "")

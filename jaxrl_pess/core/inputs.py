@@ -1,6 +1,7 @@
 """Convert arguments to arrays. Known values stay in NumPy until checked, so that errors arise even inside `jit`."""
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -67,16 +68,20 @@ def as_scalar(name: str, x: Any) -> Any:
 
 def as_positive(name: str, x: Any) -> Any:
     """Like `as_scalar`, above 0. A traced value that is not becomes NaN, which ends as a flag."""
-    return _within(name, x, np.inf, "a finite number above 0")
+    return _within(name, x, lambda value: (value > 0) & (value < np.inf), "a finite number above 0")
 
 
 def as_probability(name: str, x: Any) -> Any:
-    return _within(name, x, 1, "a number between 0 and 1")
+    return _within(name, x, lambda value: (value > 0) & (value < 1), "a number between 0 and 1")
 
 
-def _within(name: str, x: Any, limit: float, wanted: str) -> Any:
+def as_share(name: str, x: Any) -> Any:
+    return _within(name, x, lambda value: (value >= 0) & (value <= 1), "a number from 0 to 1")
+
+
+def _within(name: str, x: Any, allows: Callable[[Any], Any], wanted: str) -> Any:
     value = as_scalar(name, x)
-    status = require((value > 0) & (value < limit), Status.BAD_SETTING, lambda: f"{name} is {x}; give {wanted}.")
+    status = require(allows(value), Status.BAD_SETTING, lambda: f"{name} is {x}; give {wanted}.")
     return jnp.where(status == 0, value, jnp.nan) if is_traced(value) else value
 
 

@@ -36,6 +36,14 @@ class Simulator(Module):
     ) -> tuple[Float[Array, " dim"], Float[Array, ""], Bool[Array, ""]]:
         """Return the next state, the reward, and whether the episode terminates."""
 
+    def value(self) -> Float[Array, ""]:
+        """Return the optimal value, where it is known. Studies measure suboptimality from it."""
+        raise InputError(f"The optimal value of {type(self).__name__} is not known.")
+
+    def epsilon_optimal(self, epsilon: Any) -> Rule:
+        """Return the policy that acts uniformly with probability `epsilon`, and otherwise optimally."""
+        raise InputError(f"The optimal policy of {type(self).__name__} is not known.")
+
 
 class Return(NamedTuple):
     """A Monte Carlo estimate of a policy's value."""

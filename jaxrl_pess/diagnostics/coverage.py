@@ -67,7 +67,7 @@ def _table(mdp: MDP, features: ArrayLike | None) -> Array | None:
         return None
     table = inputs.as_floats("features", features)
     inputs.as_shape("features", table, (mdp.num_states, mdp.num_actions, table.shape[-1]))
-    return jnp.reshape(table, (mdp.task.num_pairs, -1))
+    return jnp.asarray(table).reshape(mdp.task.num_pairs, -1)
 
 
 def _moments(table: Array, mass: Array) -> Array:

@@ -1,6 +1,5 @@
 """Whether a penalty covers its estimate's error, and what follows if it does (Jin et al., section 4.1)."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +16,7 @@ from jaxrl_pess.core.solution import Solution
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.diagnostics.decomposition import true_backup, under_optimum, where_feasible
 from jaxrl_pess.ops import batch
+from jaxrl_pess.ops.induction import scan_steps
 
 _LEAST_BETA, _MOST_BETA, _BISECTIONS = 1e-4, 1e8, 16
 
@@ -40,26 +40,29 @@ def smallest_valid_beta(
 ) -> Float[Array, ""]:
     """Estimate the least β whose penalty is valid on at least this share of a batch of logs (Definition 4.1).
 
-    The values depend on β, so every trial β solves every log. The search bisects ln β from 10⁻⁴ to 10⁸, to 0.1%; the
-    result is valid on these logs, and is the least if validity grows with β. It is inf if no β is enough.
+    Each log bisects ln β from 10⁻⁴ to 10⁸, to 0.1%, which assumes that a valid penalty stays valid as β grows. The
+    values depend on β, so every trial β solves the log again. The result is inf if no β is enough.
 
     Args:
+        logs: A batch of logs; or one, to get the least β that is valid on it.
         algorithm: Builds the algorithm from β, such as `lambda beta: PEVI.paper(beta=beta)`.
     """
     wanted = inputs.as_probability("probability", probability)
-    if logs.action.ndim != 3:
-        raise InputError("logs must be a batch of logs, such as batch(lambda key: collect(key, ...))(keys).")
-    valid_on_each = batch(_is_valid_on, (None, None, 0))
-    low, high, found = jnp.array(math.log(_LEAST_BETA)), jnp.array(math.log(_MOST_BETA)), jnp.bool_(False)
-    for _ in range(_BISECTIONS):
-        middle = (low + high) / 2
-        is_enough = valid_on_each(mdp, algorithm(jnp.exp(middle)), logs).mean() >= wanted
-        low, high, found = jnp.where(is_enough, low, middle), jnp.where(is_enough, middle, high), found | is_enough
-    return jnp.where(found, jnp.exp(high), jnp.inf)
 
+    def needed(data: Dataset) -> Array:
+        def halve(bracket: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], Array]:
+            low, high = bracket
+            middle = (low + high) / 2
+            is_enough = is_valid_quantifier(mdp, solve(algorithm(jnp.exp(middle)), mdp.task, data))
+            return (jnp.where(is_enough, low, middle), jnp.where(is_enough, middle, high)), is_enough
 
-def _is_valid_on(mdp: MDP, algorithm: Algorithm, data: Dataset) -> Array:
-    return is_valid_quantifier(mdp, solve(algorithm, mdp.task, data))
+        (_, high), found = scan_steps(halve, (jnp.log(_LEAST_BETA), jnp.log(_MOST_BETA)), None, _BISECTIONS)
+        return jnp.where(found.any(), jnp.exp(high), jnp.inf)
+
+    if logs.action.ndim == 2:
+        return needed(logs)
+    betas = jnp.sort(batch(needed)(logs))
+    return betas[jnp.argmax(jnp.arange(1, len(betas) + 1) / len(betas) >= wanted)]
 
 
 def _penalty(solution: Solution) -> Array:

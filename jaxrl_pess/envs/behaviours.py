@@ -20,8 +20,7 @@ def uniform(mdp: MDP) -> Policy:
 
 def epsilon_optimal(mdp: MDP, epsilon: Any) -> Policy:
     """Act uniformly with probability `epsilon`, and otherwise optimally."""
-    share = inputs.as_scalar("epsilon", epsilon)
-    require((share >= 0) & (share <= 1), Status.BAD_SETTING, lambda: f"epsilon is {epsilon}; it must lie in [0, 1].")
+    share = inputs.as_share("epsilon", epsilon)
     return Policy((1 - share) * plan(mdp).policy.table + share * uniform(mdp).table[None])
 
 

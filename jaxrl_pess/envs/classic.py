@@ -50,7 +50,7 @@ def gambler(goal: int = 50, heads: Any = 0.45, horizon: int = 100) -> MDP:
     capital, stake = np.indices((inputs.as_count("goal", goal) + 1, goal // 2 + 1))
     feasible = stake <= np.minimum(capital, goal - capital)
     next_state = np.where((feasible & (stake > 0))[..., None], capital[..., None] + stake[..., None] * [1, -1], 0)
-    chance = inputs.as_scalar("heads", heads)
+    chance = inputs.as_share("heads", heads)
     probability = np.broadcast_to([1.0, 0.0], next_state.shape) * (2 * chance - 1) + (1 - chance)
     initial = np.full(goal + 1, 1 / (goal + 1))
     outcomes = Outcomes(probability, next_state)

@@ -9,7 +9,6 @@ from jaxtyping import Array, Float
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.module import field
 from jaxrl_pess.core.simulator import Rule, Simulator
-from jaxrl_pess.core.status import Status, require
 from jaxrl_pess.core.task import Task
 
 _SELL = 1
@@ -41,11 +40,7 @@ class HouseSelling(Simulator):
         return value
 
     def epsilon_optimal(self, epsilon: Any) -> Rule:
-        """Return the policy that acts uniformly with probability `epsilon`, and otherwise optimally."""
-        share = inputs.as_scalar("epsilon", epsilon)
-        require(
-            (share >= 0) & (share <= 1), Status.BAD_SETTING, lambda: f"epsilon is {epsilon}; it must lie in [0, 1]."
-        )
+        share = inputs.as_share("epsilon", epsilon)
         return jax.tree_util.Partial(_sell_above, jnp.array(self._thresholds()), share)
 
     def _thresholds(self) -> list[float]:

@@ -19,7 +19,7 @@ class Roots(NamedTuple):
 
 @jax.custom_jvp
 def psd_roots(matrix: Float[Array, "n n"]) -> Roots:
-    """Return roots of a matrix and of its pseudo-inverse. Unlike `eigh`, repeated eigenvalues leave gradients finite."""
+    """Return roots of a matrix and of its pseudo-inverse. Gradients stay finite if eigenvalues repeat."""
     return _decompose(matrix)[0]
 
 

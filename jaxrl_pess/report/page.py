@@ -14,10 +14,12 @@ from jaxrl_pess.study.summary import Summary
 def write_report(folder: Path, record: dict[str, Any], summaries: list[Summary], failure_advice: str) -> None:
     """Write `plot.png` and `report.html`."""
     picture = folder / "plot.png"
-    plot_study(summaries, record["optimal_value"] - record["behaviour_value"]).savefig(picture, dpi=150)
+    logger_gap = None if record["behaviour_value"] is None else record["optimal_value"] - record["behaviour_value"]
+    plot_study(summaries, logger_gap).savefig(picture, dpi=150)
     templates = jinja2.Environment(loader=jinja2.PackageLoader("jaxrl_pess.report", "."), autoescape=True)
     page = templates.get_template("study.html").render(
         record,
+        logger_gap=logger_gap,
         number=table.number,
         headings=table.HEADINGS,
         rows=map(table.cells, summaries),

@@ -20,12 +20,6 @@ def cells(row: Summary) -> tuple[str, ...]:
 def number(value: float | None) -> str:
     if value is None:
         return "–"
-    return (
-        f"{value:,.0f}"
-        if abs(value) >= 1000
-        else f"{value:#.4g}"
-        if abs(value) >= 1
-        else f"{value:#.3g}"
-        if value
-        else "0"
-    )
+    if abs(value) >= 1000 or value == 0:
+        return f"{value:,.0f}"
+    return f"{value:#.4g}" if abs(value) >= 1 else f"{value:#.3g}"

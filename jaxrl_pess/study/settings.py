@@ -10,6 +10,9 @@ from typing import Any, Literal, TypeVar
 from jaxrl_pess.core.status import InputError
 
 T = TypeVar("T")
+Part = dict[str, Any]
+"""A table whose `name` chooses a function, or just that name."""
+
 _DESCRIPTIONS = {
     int: "a whole number",
     float: "a number",
@@ -68,8 +71,9 @@ def _plain(word: Any) -> str:
 
 def _convert(value: Any, kind: Any, where: str) -> Any:
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if origin in (types.UnionType, typing.Union):  # `X | None`, and TOML has no None
-        return _convert(value, arguments[0], where)
+    if origin in (types.UnionType, typing.Union):  # TOML has no None, and a name or a table stands for a part
+        is_part = isinstance(value, str | dict) and Part in arguments
+        return _convert(value, Part if is_part else arguments[0], where)
     if origin is Literal:
         return one_of(value, arguments, f"{where} cannot be")
     if origin is list:

@@ -9,11 +9,12 @@ from typing import Any
 import jax
 
 from jaxrl_pess.core.collect import check_log_size
-from jaxrl_pess.core.mdp import MDP
-from jaxrl_pess.core.policy import Policy
 from jaxrl_pess.core.status import InputError
-from jaxrl_pess.study.catalogue import ALGORITHMS, BEHAVIOURS, ENVIRONMENTS, Method
-from jaxrl_pess.study.settings import call_named, call_with, one_of, take
+from jaxrl_pess.study.loggers import BEHAVIOURS, Logger
+from jaxrl_pess.study.measures import DIAGNOSTICS, Measure
+from jaxrl_pess.study.methods import ALGORITHMS, Method, Setting
+from jaxrl_pess.study.settings import Part, call_named, call_with, one_of, take
+from jaxrl_pess.study.worlds import ENVIRONMENTS, World
 
 MOST_RESULT_ROWS = 10**8
 
@@ -26,10 +27,16 @@ class Spec:
     text: str
     seed: int
     replications: int
-    episodes: list[int]
-    mdp: MDP
-    behaviour: Policy
-    methods: dict[str, Method]
+    rollouts: int
+    world: World
+    logger: Logger
+    methods: dict[int, dict[str, Method]]
+    """By the number of episodes, on which the theory's settings depend, and then by label."""
+    measures: list[Measure]
+
+    @property
+    def episodes(self) -> list[int]:
+        return list(self.methods)
 
 
 def named_studies() -> dict[str, Any]:
@@ -58,10 +65,12 @@ def _build(
     *,
     replications: int,
     episodes: list[int],
-    env: dict[str, Any],
-    behaviour: dict[str, Any],
-    algorithms: list[dict[str, Any]],
+    env: Part,
+    behaviour: Part,
+    algorithms: list[Part],
+    diagnostics: list[Part] | None = None,
     seed: int = 0,
+    rollouts: int = 1000,
 ) -> Spec:
     if not 0 <= seed < 2**32:
         raise InputError(f"seed is {seed}; choose one from 0 to {2**32 - 1}.")
@@ -72,20 +81,31 @@ def _build(
         raise InputError(f"the study has {rows:,} result rows; the limit is {MOST_RESULT_ROWS:,}. Split it by seed.")
 
     world = call_named(ENVIRONMENTS, env, "env", jax.random.key(seed))
-    check_log_size(max(episodes), world.mdp.task.horizon)
+    check_log_size(max(*episodes, rollouts), world.env.task.horizon)
+    if rollouts < 2:
+        raise InputError(f"rollouts is {rollouts}; a standard error needs at least 2.")
     logger = call_named(BEHAVIOURS, behaviour, "behaviour", world)
-    methods: dict[str, Method] = {}
-    for entry in algorithms:
+    methods = {size: _methods(algorithms, Setting(world, size)) for size in episodes}
+    measures = [call_named(DIAGNOSTICS, entry, "diagnostic", world, logger) for entry in diagnostics or []]
+    return Spec(name, text, seed, replications, rollouts, world, logger, methods, measures)
+
+
+def _methods(entries: list[Part], setting: Setting) -> dict[str, Method]:
+    methods = {}
+    for entry in entries:
         label, settings = take(entry, "label")
-        method = call_named(ALGORITHMS, settings, "algorithm", world)
-        label = _describe(settings) if label is None else str(label)
+        method = call_named(ALGORITHMS, settings, "algorithm", setting)
+        name, rest = take(settings, "name")
+        label = _describe({"name": one_of(name, ALGORITHMS, "")} | rest) if label is None else str(label)
         if label in methods:
             raise InputError(f"two algorithms are called {label!r}. Remove one, or give it a label.")
         methods[label] = method
-    return Spec(name, text, seed, replications, episodes, world.mdp, logger, methods)
+    return methods
 
 
-def _describe(entry: dict[str, Any]) -> str:
-    name, settings = take(entry, "name")
-    details = ", ".join(f"{key}={value}".lower() for key, value in settings.items())
-    return one_of(name, ALGORITHMS, "") + (f" ({details})" if details else "")
+def _describe(value: Any) -> str:
+    if not isinstance(value, dict):
+        return str(value).lower()
+    name, settings = take(value, "name")
+    details = ", ".join(f"{key.lower()}={_describe(setting)}" for key, setting in settings.items())
+    return _describe(name) + (f" ({details})" if details else "")

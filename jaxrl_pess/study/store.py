@@ -18,7 +18,7 @@ import numpy as np
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.study.runner import Results
 from jaxrl_pess.study.spec import Spec
-from jaxrl_pess.study.summary import Summary
+from jaxrl_pess.study.summary import Diagnostic, Summary, summarise_diagnostics
 
 FORMAT_VERSION = 1
 
@@ -65,18 +65,26 @@ def manifest(spec: Spec, results: Results, summaries: list[Summary]) -> dict[str
         "precision": str(results.cells[0].value.dtype),
         "optimal_value": results.optimal_value,
         "behaviour_value": results.behaviour_value,
+        "rollouts": results.rollouts,
         "summary": [summary._asdict() for summary in summaries],
+        "diagnostics": [diagnostic._asdict() for diagnostic in summarise_diagnostics(results)],
     }
 
 
 def write(folder: Path, results: Results, record: dict[str, Any]) -> None:
-    """Write `results.parquet`, `summary.csv` and `study.json`."""
+    """Write `results.parquet`, `summary.csv`, `study.json`, and `diagnostics.csv` if there are any."""
     _write_rows(folder / "results.parquet", results)
-    with (folder / "summary.csv").open("w", newline="", encoding="utf-8") as file:
-        table = csv.DictWriter(file, [*Summary._fields, "format_version"], restval=FORMAT_VERSION)
-        table.writeheader()
-        table.writerows(row | {"algorithm": _as_text(row["algorithm"])} for row in record["summary"])
+    _write_table(folder / "summary.csv", Summary._fields, record["summary"])
+    if record["diagnostics"]:
+        _write_table(folder / "diagnostics.csv", Diagnostic._fields, record["diagnostics"])
     (folder / "study.json").write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
+
+
+def _write_table(path: Path, fields: tuple[str, ...], rows: list[dict[str, Any]]) -> None:
+    with path.open("w", newline="", encoding="utf-8") as file:
+        table = csv.DictWriter(file, [*fields, "format_version"], restval=FORMAT_VERSION)
+        table.writeheader()
+        table.writerows(row | {"algorithm": _as_text(row["algorithm"])} for row in rows)
 
 
 def _write_rows(path: Path, results: Results) -> None:
@@ -87,10 +95,13 @@ def _write_rows(path: Path, results: Results) -> None:
         "suboptimality": np.concatenate([results.suboptimality(cell) for cell in cells]),
         **{name: np.concatenate([getattr(cell, name) for cell in cells]) for name in ("value", "estimate", "status")},
     }
+    missing = np.full(replications, np.nan, np.float32)
+    for name in dict.fromkeys(name for cell in cells for name in cell.diagnostics):
+        columns[name] = np.concatenate([cell.diagnostics.get(name, missing).astype(float) for cell in cells])
     query = f"""
         COPY (
             SELECT $labels[cell] AS algorithm, $episodes[cell] AS episodes, replication, suboptimality,
-                   status = 0 AS ok, value, estimate, status
+                   status = 0 AS ok, * EXCLUDE (cell, replication, suboptimality)
             FROM trials
         ) TO $path (FORMAT parquet, KV_METADATA {{format_version: '{FORMAT_VERSION}'}})
     """

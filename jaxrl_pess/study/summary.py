@@ -1,7 +1,7 @@
 """Reduce each cell's replications to a few numbers."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
@@ -31,6 +31,29 @@ def summarise(results: Results) -> list[Summary]:
     return [_summarise(results, cell) for cell in results.cells]
 
 
+class Diagnostic(NamedTuple):
+    """One diagnostic of one cell, over the replications that did not fail."""
+
+    algorithm: str
+    episodes: int
+    name: str
+    mean: float | None
+    percentile_95: float | None
+    """With `mean`, None if it is not finite."""
+
+
+def summarise_diagnostics(results: Results) -> list[Diagnostic]:
+    def finite(value: Any) -> float | None:
+        return float(value) if np.isfinite(value) else None
+
+    return [
+        Diagnostic(*cell[:2], name, finite(kept.mean()), finite(np.quantile(kept, 0.95, method="inverted_cdf")))
+        for cell in results.cells
+        for name, column in cell.diagnostics.items()
+        if len(kept := column[cell.status == 0].astype(float))
+    ]
+
+
 def failure_advice(results: Results) -> str:
     """Return the cause and the remedy of every kind of failure in the study, or nothing."""
     return Status(int(np.bitwise_or.reduce([np.bitwise_or.reduce(cell.status) for cell in results.cells]))).advice
@@ -43,12 +66,13 @@ def _summarise(results: Results, cell: Cell) -> Summary:
     if len(gaps) == 0:
         return summary
     mean, tail = float(gaps.mean()), math.ceil(len(gaps) / 20)
-    summary = summary._replace(
-        mean=mean,
-        worst_5_percent=float(np.partition(gaps, -tail)[-tail:].mean()),
-        worse_than_logger=float(np.mean(cell.value[ok] < results.behaviour_value - results.rounding)),
-    )
+    summary = summary._replace(mean=mean, worst_5_percent=float(np.partition(gaps, -tail)[-tail:].mean()))
+    if results.behaviour_value is not None:
+        is_worse = cell.value[ok] < results.behaviour_value - results.rounding
+        summary = summary._replace(worse_than_logger=float(is_worse.mean()))
     if len(gaps) == 1:
         return summary
     margin = float(stdtrit(len(gaps) - 1, 0.975) * gaps.std(ddof=1)) / math.sqrt(len(gaps))
-    return summary._replace(mean_low=max(mean - margin, 0.0), mean_high=mean + margin)
+    return summary._replace(
+        mean_low=max(mean - margin, -math.inf if results.rollouts else 0.0), mean_high=mean + margin
+    )

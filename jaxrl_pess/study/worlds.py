@@ -1,4 +1,4 @@
-"""What a spec can name. Each function's keyword arguments are that entry's settings."""
+"""The environments that a spec can name. Each function's keyword arguments are that entry's settings."""
 
 import importlib
 from collections.abc import Callable
@@ -9,34 +9,29 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxrl_pess import envs
-from jaxrl_pess.algorithms.baselines import BehaviourCloning, PlugIn
-from jaxrl_pess.algorithms.pevi import PEVI
-from jaxrl_pess.core.interfaces import Algorithm, Estimator
 from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.noise import Bernoulli, Gaussian, Noise
-from jaxrl_pess.core.policy import Policy, for_task
+from jaxrl_pess.core.policy import Policy
+from jaxrl_pess.core.simulator import Simulator
 from jaxrl_pess.core.status import InputError
-from jaxrl_pess.core.task import Task
-from jaxrl_pess.estimators import Linear, Table
 
 NoiseName = Literal["none", "bernoulli", "gaussian"]
-EstimatorName = Literal["table", "linear"]
 
 
 class World(NamedTuple):
     """A model, with whatever else its environment provides."""
 
-    mdp: MDP
+    env: MDP | Simulator
     features: Array | None = None
     clinicians: Policy | None = None
     admissible: np.ndarray | None = None
+    is_hard_instance: bool = False
 
-
-class Method(NamedTuple):
-    """An algorithm, and what it is told."""
-
-    algorithm: Algorithm
-    task: Task
+    @property
+    def mdp(self) -> MDP:
+        if not isinstance(self.env, MDP):
+            raise InputError("this needs finitely many states, and the environment's are continuous. Choose another.")
+        return self.env
 
 
 def _random(
@@ -96,6 +91,20 @@ def _river_swim(key: Array, *, horizon: int = 20, states: int = 6, discount: flo
     return World(envs.river_swim(horizon, states, discount))
 
 
+def _hard_instance(key: Array, *, first: float, second: float, actions: int = 3, horizon: int = 2) -> World:
+    _check_size(3, actions * actions, 1)
+    return World(*envs.hard_instance(first, second, actions, horizon), is_hard_instance=True)
+
+
+def _gambler(key: Array, *, goal: int = 50, heads: float = 0.45, horizon: int = 100) -> World:
+    _check_size(goal, 1, 1)
+    return World(envs.gambler(goal, heads, horizon))
+
+
+def _house_selling(key: Array, *, horizon: int = 8, dimension: int = 1) -> World:
+    return World(envs.HouseSelling(horizon, dimension))
+
+
 def _gymnasium(
     key: Array, *, id: str, horizon: int, discount: float = 1.0, options: dict[str, Any] | None = None
 ) -> World:
@@ -122,67 +131,11 @@ ENVIRONMENTS: dict[str, Callable[..., World]] = {
     "bandit": _bandit,
     "many-armed-bandit": _many_armed_bandit,
     "riverswim": _river_swim,
+    "hard-instance": _hard_instance,
+    "gambler": _gambler,
+    "house-selling": _house_selling,
     "gymnasium": _gymnasium,
     "icu-sepsis": _icu_sepsis,
-}
-
-
-def _uniform(world: World) -> Policy:
-    return envs.uniform(world.mdp)
-
-
-def _epsilon_optimal(world: World, *, epsilon: float) -> Policy:
-    return envs.epsilon_optimal(world.mdp, epsilon)
-
-
-def _softmax(world: World, *, temperature: float) -> Policy:
-    return envs.softmax(world.mdp, temperature)
-
-
-def _given(world: World, *, probabilities: Any) -> Policy:
-    return for_task(probabilities, world.mdp.task)[0]
-
-
-def _clinicians(world: World) -> Policy:
-    if world.clinicians is None:
-        raise InputError("only the icu-sepsis environment has clinicians. Choose another behaviour.")
-    return world.clinicians
-
-
-BEHAVIOURS: dict[str, Callable[..., Policy]] = {
-    "uniform": _uniform,
-    "epsilon-optimal": _epsilon_optimal,
-    "softmax": _softmax,
-    "given": _given,
-    "clinicians": _clinicians,
-}
-
-
-def _pevi(
-    world: World, *, estimator: EstimatorName = "table", beta: float = 1.0, ridge: float = 1.0, admissible: bool = False
-) -> Method:
-    return Method(PEVI(_estimator(world, estimator), beta=beta, ridge=ridge), _task(world, admissible))
-
-
-def _paper_pevi(
-    world: World, *, beta: float, estimator: EstimatorName = "table", ridge: float = 1.0, admissible: bool = False
-) -> Method:
-    return Method(PEVI.paper(_estimator(world, estimator), beta=beta, ridge=ridge), _task(world, admissible))
-
-
-def _plug_in(world: World, *, estimator: EstimatorName = "table", admissible: bool = False) -> Method:
-    return Method(PlugIn(_estimator(world, estimator)), _task(world, admissible))
-
-
-def _cloning(world: World, *, admissible: bool = False) -> Method:
-    return Method(BehaviourCloning(), _task(world, admissible))
-
-
-ALGORITHMS: dict[str, Callable[..., Method]] = {
-    "pevi": _pevi,
-    "pevi-paper": _paper_pevi,
-    "plug-in": _plug_in,
-    "cloning": _cloning,
 }
 
 _MOST_MODEL_ENTRIES = 2**27
@@ -198,19 +151,3 @@ def _check_size(states: int, actions: int, steps: int) -> None:
 
 def _noise(name: NoiseName) -> Noise | None:
     return {"none": None, "bernoulli": Bernoulli(), "gaussian": Gaussian(1.0)}[name]
-
-
-def _estimator(world: World, name: EstimatorName) -> Estimator:
-    if name == "table":
-        return Table()
-    if world.features is None:
-        raise InputError('this environment has no features. Use estimator = "table", or the "linear" environment.')
-    return Linear(world.features)
-
-
-def _task(world: World, admissible: bool) -> Task:
-    if not admissible:
-        return world.mdp.task
-    if world.admissible is None:
-        raise InputError("only the icu-sepsis environment lists admissible actions. Leave the setting out.")
-    return world.mdp.task.restrict(world.admissible)

@@ -1,0 +1,114 @@
+"""The diagnostics that a spec can name. Each gives columns for the algorithms to which it applies."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from jaxrl_pess import diagnostics
+from jaxrl_pess.algorithms.penalties import Elliptical
+from jaxrl_pess.algorithms.pevi import PEVI, PaperPEVI
+from jaxrl_pess.core.dataset import Dataset
+from jaxrl_pess.core.module import replace
+from jaxrl_pess.core.planning import occupancy
+from jaxrl_pess.core.solution import Solution
+from jaxrl_pess.study.loggers import Logger
+from jaxrl_pess.study.methods import Method
+from jaxrl_pess.study.worlds import World
+
+
+class Trial(NamedTuple):
+    method: Method
+    data: Dataset
+    solution: Solution
+
+
+Measure = Callable[[Trial], dict[str, Array]]
+
+
+def _decomposition(world: World, logger: Logger) -> Measure:
+    mdp = world.mdp
+
+    def measure(trial: Trial) -> dict[str, Array]:
+        error = jnp.abs(diagnostics.evaluation_error(mdp, trial.solution)).max()
+        return diagnostics.decompose(mdp, trial.solution)._asdict() | {"largest_evaluation_error": error}
+
+    return measure
+
+
+def _quantifier(world: World, logger: Logger) -> Measure:
+    mdp = world.mdp
+
+    def measure(trial: Trial) -> dict[str, Array]:
+        if trial.solution.penalty is None:
+            return {}
+        return {
+            "valid_quantifier": diagnostics.is_valid_quantifier(mdp, trial.solution),
+            "pessimism_bound": diagnostics.pessimism_bound(mdp, trial.solution),
+        }
+
+    return measure
+
+
+def _smallest_beta(world: World, logger: Logger) -> Measure:
+    mdp = world.mdp
+
+    def measure(trial: Trial) -> dict[str, Array]:
+        algorithm = trial.method.algorithm
+        if not isinstance(algorithm, PEVI | PaperPEVI) or not isinstance(algorithm.penalty, Elliptical):
+            return {}
+        beta = diagnostics.smallest_valid_beta(mdp, trial.data, lambda b: replace(algorithm, penalty=Elliptical(b)))
+        return {"smallest_beta": beta}
+
+    return measure
+
+
+def _coverage(world: World, logger: Logger, *, every_start: bool = False) -> Measure:
+    mdp = world.mdp
+
+    def measure(trial: Trial) -> dict[str, Array]:
+        counts = diagnostics.log_counts(mdp.task, trial.data)
+        found = {
+            "sufficient_coverage": diagnostics.sufficient_coverage(mdp, counts, world.features, every_start=every_start)
+        }
+        if logger.policy is not None:
+            found["exploration"] = diagnostics.exploration(mdp, logger.policy, world.features)
+        return found
+
+    return measure
+
+
+def _information(world: World, logger: Logger) -> Measure:
+    mdp = world.mdp
+
+    def measure(trial: Trial) -> dict[str, Array]:
+        algorithm = trial.method.algorithm
+        if not isinstance(algorithm, PaperPEVI) or not isinstance(algorithm.penalty, Elliptical):
+            return {}
+        estimator, ridge, split = algorithm.estimator_for(mdp.task), algorithm.ridge, algorithm.splits(mdp.task)
+        rows = len(trial.data.action) // (mdp.horizon if split else 1)
+        width = diagnostics.widths(
+            estimator, mdp.task, diagnostics.log_counts(mdp.task, trial.data, split=split), ridge
+        )
+        found = {
+            "expected_width": diagnostics.expected_width(mdp, width),
+            "information_quantity": diagnostics.information_quantity(mdp, width),
+            "effective_dimension": diagnostics.effective_dimension(mdp, width),
+            "greedy_information_gain": diagnostics.maximal_information_gain(estimator, mdp.task, rows, ridge)[0],
+        }
+        if logger.policy is not None:
+            width = diagnostics.widths(estimator, mdp.task, rows * occupancy(mdp, logger.policy), ridge)
+            found["population_effective_dimension"] = diagnostics.effective_dimension(mdp, width)
+        return found
+
+    return measure
+
+
+DIAGNOSTICS: dict[str, Callable[..., Measure]] = {
+    "decomposition": _decomposition,
+    "quantifier": _quantifier,
+    "smallest-beta": _smallest_beta,
+    "coverage": _coverage,
+    "information": _information,
+}
