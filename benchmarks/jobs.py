@@ -102,10 +102,14 @@ def continuous_pevi(rng: np.random.Generator, d: int, A: int, H: int, K: int) ->
     datasets, dim = _datasets(H * K * A * d, 2 * 10**8, most=2000, least=16), 4
     states, action, reward = _continuous_logs(rng, datasets, K, H, A, dim)
     weights, bias = (rng.normal(size=(n, d)).astype(np.float32) / (dim * d) ** 0.5 for n in (dim, A))
-    linear = jp.estimators.Linear(lambda s, a: jax.nn.relu(jnp.dot(s, weights, precision="highest") + jnp.asarray(bias)[a]))
+    linear = jp.estimators.Linear(
+        lambda s, a: jax.nn.relu(jnp.dot(s, weights, precision="highest") + jnp.asarray(bias)[a])
+    )
     run = _on_continuous_logs(jp.PEVI.paper(linear, beta=BETA), A, states, action, reward)
     theirs = [np.ascontiguousarray(x.swapaxes(1, 2)) for x in (states, action, reward)]
-    peer = Peer("NumPy", lambda n: yardsticks.continuous_pevi_numpy(weights, bias, *(x[:n] for x in theirs), BETA), False)
+    peer = Peer(
+        "NumPy", lambda n: yardsticks.continuous_pevi_numpy(weights, bias, *(x[:n] for x in theirs), BETA), False
+    )
     return Job("continuous PEVI", {"d": d, "A": A, "H": H, "K": K}, datasets, run, [peer])
 
 

@@ -51,8 +51,10 @@ def scores(problem: Problem, episodes: int, algorithms: Sequence[jp.Algorithm], 
     return np.array(jp.batch(score)(jp.keys(0, replications)))
 
 
-def table(algorithms: Sequence[jp.Algorithm], replications: int) -> Iterator[tuple[str, np.ndarray]]:
+def table(
+    algorithms: Sequence[jp.Algorithm], replications: int, sizes: slice = slice(None)
+) -> Iterator[tuple[str, np.ndarray]]:
     """Yield each problem's scores, by log size, algorithm and replication."""
     for name in PROBLEMS:
         built = problem(name)
-        yield name, np.array([scores(built, episodes, algorithms, replications) for episodes in built.episodes])
+        yield name, np.array([scores(built, episodes, algorithms, replications) for episodes in built.episodes[sizes]])

@@ -134,3 +134,11 @@ def test_a_key_depends_only_on_its_seed_and_number():
     assert len(np.unique(np.concatenate([words(ops.keys(seed, 1000)) for seed in (0, 1)]), axis=0)) == 2000
     with pytest.raises(ValueError, match="seed"):
         ops.keys(2**32, 1)
+
+
+@pytest.mark.parametrize("size", [7, 301])
+def test_the_whitener_explains_what_the_inverse_does(size, rng, tolerance):
+    rows, asked = rng.normal(size=(2, 2 * size, size)) / size**0.5
+    gram = rows.T @ rows + np.eye(size)
+    explained = ops.explained_variance(ops.whitener(jnp.array(gram)), jnp.array(asked))
+    assert_allclose(explained, np.einsum("ij,ji->i", asked, np.linalg.solve(gram, asked.T)), atol=tolerance)

@@ -7,7 +7,7 @@ from jax.test_util import check_grads
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxrl_pess as jp
-from jaxrl_pess.estimators import Linear, Table
+from jaxrl_pess.estimators import FourierFeatures, Kernel, Linear, LinearKernel, Table
 
 # Between them, these sizes reach every layout of a log: rows or counts, in one block or several.
 LOGS = [(7, 3, 15, False), (3, 2, 6000, False), (40, 3, 9000, True), (60, 5, 5000, True), (130, 5, 4000, True)]
@@ -149,7 +149,11 @@ def test_every_product_is_full_precision_on_a_gpu():
             jp.BehaviourCloning(),
         )
         policies = [jp.solve(algorithm, mdp.task, data).policy for algorithm in algorithms]
-        return [jp.suboptimality(mdp, policy) for policy in policies], jp.occupancy(mdp, policies[0])
+        market = jp.envs.HouseSelling(horizon=2)
+        sales = jp.collect(key, market, market.epsilon_optimal(0.5), 150)
+        estimators = Kernel(), Kernel(LinearKernel(), rank=4), Linear(FourierFeatures(key, 4))
+        values = [jp.rollout(key, market, jp.solve(jp.PEVI(x), market.task, sales).policy, 2) for x in estimators]
+        return values, [jp.suboptimality(mdp, policy) for policy in policies], jp.occupancy(mdp, policies[0])
 
     text = jax.jit(jax.vmap(trial)).trace(jp.keys(0, 2)).lower(lowering_platforms=("cuda",)).as_text()
     products = [line for line in text.splitlines() if "stablehlo.dot_general" in line]

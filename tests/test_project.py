@@ -48,10 +48,18 @@ assert not jax.live_arrays()
 def test_the_benchmarks_agree_with_their_peers_without_optional_packages():
     python("""
 import sys
-sys.modules.update(duckdb=None, gymnasium=None, quantecon=None)
+sys.modules.update(duckdb=None, gymnasium=None, quantecon=None, sklearn=None)
 import numpy as np
 from benchmarks import jobs, timing
+timing._REPEATS = 1
 jobs._datasets = lambda *_, **__: 300
-for name, shape in {"tabular": (5, 3, 4, 30), "linear": (5, 3, 2, 4, 30), "planning": (5, 3, 4)}.items():
+shapes = {"tabular": (5, 3, 4, 30), "linear": (5, 3, 2, 4, 30), "planning": (5, 3, 4)}
+for name, shape in (shapes | {"kernel": (6, 2, 2, 2), "continuous": (3, 2, 3, 20)}).items():
     assert timing.measure(jobs.JOBS[name][0](np.random.default_rng(0), *shape)).agrees, name
 """)
+
+
+def test_the_docs_name_tests_that_exist():
+    named = set(re.findall(r"`(test_\w+)`", "".join(page.read_text(encoding="utf-8") for page in PAGES)))
+    code = "".join(file.read_text(encoding="utf-8") for file in (ROOT / "tests").glob("test_*.py"))
+    assert named and named <= set(re.findall(r"def (test_\w+)", code))

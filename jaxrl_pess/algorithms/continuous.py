@@ -128,7 +128,7 @@ def iterate_on_rows(setup: Setup, task: Task, data: Dataset) -> Solution:
     first, (rules, flags, kept) = backward_induction(backup, jnp.zeros(rows.action.shape[1]), per_step, task.horizon)
     if pooled:
         kept = jax.tree.map(lambda x: jnp.expand_dims(x, 0), (pooled[0].factored.factors, pooled[0].factored.ridge))
-    factored = Factored(estimator, *kept, task.num_actions)
+    factored = Factored(estimator, kept[0], kept[1], task.num_actions)
     policy = FittedPolicy(method, task, factored, rules, jnp.bool_(True), data.state.shape[-1])
     value = data.mean_over_starts(_choose(policy, 0, data.state[:, 0]).values if pooled else first)
     # After one step fails so do the earlier ones, so report the cause: the failure of the latest step.

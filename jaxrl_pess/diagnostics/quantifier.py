@@ -25,6 +25,7 @@ _LEAST_BETA, _MOST_BETA, _BISECTIONS = 1e-4, 1e8, 16
 def is_valid_quantifier(mdp: MDP, solution: Solution) -> Bool[Array, ""]:
     """Say whether |estimate − true backup| ≤ Γ at every step and feasible pair, up to rounding (Eq. 4.1)."""
     truth, penalty = true_backup(mdp, solution), _penalty(solution)
+    assert solution.estimate is not None
     rounding = 4 * jnp.finfo(truth.dtype).eps * jnp.abs(truth)
     return solution.ok & jnp.all(where_feasible(mdp, jnp.abs(truth - solution.estimate) - penalty - rounding) <= 0)
 

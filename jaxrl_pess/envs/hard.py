@@ -29,7 +29,7 @@ def hard_instance(first: Any, second: Any, actions: int = 3, horizon: int = 2) -
     )
     rewards = np.tile([[0.0], [1.0], [0.0]], (1, actions))
     feature = np.array([np.arange(actions), np.full(actions, actions), np.full(actions, actions + 1)])
-    return MDP(transitions, rewards, [1, 0, 0], horizon), jax.nn.one_hot(feature, actions + 2)
+    return MDP(transitions, rewards, np.eye(3)[0], horizon), jax.nn.one_hot(feature, actions + 2)
 
 
 def hard_instance_log(key: Array, mdp: MDP, pulls: Sequence[int]) -> Dataset:

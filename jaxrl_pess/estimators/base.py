@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, ScalarLike
+from jaxtyping import Array, ArrayLike, Bool, Float, ScalarLike
 
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.experience import Targets
@@ -79,6 +79,9 @@ class FeatureEstimator(Estimator):
     def status(self, factor: Any, width: Float[Array, " m"]) -> Any:
         """Return flags for a failed factorisation. By default, a NaN width means that it was ill-conditioned."""
         return require(width >= 0, Status.ILL_CONDITIONED)
+
+    def are_finite(self, factor: Any, inputs: Float[Array, "m d"], width: Float[Array, " m"]) -> Bool[Array, " m"]:
+        return jnp.isfinite(self.variance(inputs))
 
     @property
     def separates_actions(self) -> bool:

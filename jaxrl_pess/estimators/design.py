@@ -25,7 +25,7 @@ class Regression(NamedTuple):
     degrees_of_freedom: Float[Array, ""]
 
     def estimate(self, view: View) -> Estimate:
-        mean = matmul(self.coefficients, view.basis.T).ravel()
+        mean = _predict(self.coefficients, view.basis)
         return Estimate(mean, view.width, view.coverage, self.residual_squares, self.degrees_of_freedom)
 
 
@@ -43,20 +43,22 @@ class Factored(Module):
     def view(self, states: Array) -> tuple[View, Any]:
         """Return the view of every action in these states, numbered as pairs are, and its status."""
         if self.estimator.separates_actions:
-            return self.view_of(_embed(self.estimator, self.num_actions, states, jnp.zeros(len(states), jnp.int32)))
-        actions = jnp.repeat(jnp.arange(self.num_actions, dtype=jnp.int32), len(states))
-        return self.view_of(_embed(self.estimator, self.num_actions, jnp.tile(states, (self.num_actions, 1)), actions))
+            return self.view_of(_embed(self.estimator, self.num_actions, states, jnp.zeros(1, jnp.int32)))
+        actions = jnp.arange(self.num_actions, dtype=jnp.int32)[:, None]
+        # With the states shared, whatever the features compute from them alone is computed once for all actions.
+        every = jax.vmap(lambda action: _embed(self.estimator, self.num_actions, states, action))(actions)
+        return self.view_of(jax.lax.collapse(every, 0, 2))
 
     def view_of(self, inputs: Array) -> tuple[View, Any]:
         def of_group(factor: Any) -> tuple[Array, Array, Any]:
             _, width, coverage = self.estimator.view(factor, inputs, self.ridge)
-            return width, coverage, self.estimator.status(factor, width)
+            bad_features = require(self.estimator.are_finite(factor, inputs, width), Status.BAD_FEATURES)
+            return width, coverage, jnp.where(bad_features == 0, self.estimator.status(factor, width), bad_features)
 
         width, coverage, flags = map_steps(of_group, self.factors)
         # Only linear estimators separate actions, and their basis does not depend on the factor.
         basis = self.estimator.basis(jax.tree.map(lambda x: x[0], self.factors), inputs)
-        bad_features = require(jnp.isfinite(self.estimator.variance(inputs)), Status.BAD_FEATURES)
-        return View(basis, width.ravel(), coverage.ravel()), jnp.where(bad_features == 0, flags.max(), bad_features)
+        return View(basis, width.ravel(), coverage.ravel()), flags.max()
 
 
 class Design(NamedTuple):
@@ -64,7 +66,7 @@ class Design(NamedTuple):
 
     factored: Factored
     inputs: Float[Array, "n d"]
-    count: Float[Array, "groups n"]
+    weight: Float[Array, "groups n"]
     own_view: View
 
     @staticmethod
@@ -89,22 +91,34 @@ class Design(NamedTuple):
         return design, require(jnp.isfinite(variance), Status.BAD_FEATURES)
 
     def regress(self, targets: Float[Array, " n"]) -> Regression:
-        total = self.count * targets[None]
+        total = self.weight * targets[None]
         solve = self.factored.estimator.solve
         coefficients = map_steps(lambda group: solve(group[0], self.inputs, group[1]), (self.factored.factors, total))
-        fitted = matmul(coefficients, self.own_view.basis.T).ravel()
-        sums = Targets(self.count.ravel(), total.ravel(), jnp.sum(total * targets[None]))
+        fitted = _predict(coefficients, self.own_view.basis)
+        sums = Targets(self.weight.ravel(), total.ravel(), jnp.sum(total * targets[None]))
         return Regression(coefficients, *residuals(fitted, self.own_view.width, sums))
 
 
+def _predict(coefficients: Float[Array, "groups p"], basis: Float[Array, "m p"]) -> Float[Array, " groups*m"]:
+    return matmul(basis, coefficients[0]) if len(coefficients) == 1 else matmul(basis, coefficients.T).T.ravel()
+
+
 def _embed(estimator: FeatureEstimator, num_actions: int, states: Array, actions: Array) -> Array:
+    """Return the inputs of these states, each with its own action or all with one."""
+
     def one(state: Array, action: Array) -> Array:
         return estimator.features(state) if estimator.separates_actions else estimator.embed(state, action, num_actions)
 
-    entries = len(states) * jax.eval_shape(one, states[0], actions[0]).size
+    entries = (
+        len(states)
+        * jax.eval_shape(one, states[0], actions[0]).size
+        * (1 if estimator.separates_actions else num_actions)
+    )
     if entries > _MOST_FEATURE_ENTRIES:
         raise InputError(
             f"The log's features would have {entries:,} entries; the limit is {_MOST_FEATURE_ENTRIES:,}. "
             "Use fewer features or rows."
         )
+    if len(actions) == 1:
+        return map_blocks(jax.vmap(lambda state: one(state, actions[0])), states).astype(float)
     return map_blocks(jax.vmap(one), states, actions).astype(float)

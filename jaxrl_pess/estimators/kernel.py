@@ -4,7 +4,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, Float, ScalarLike
 
 from jaxrl_pess.core import inputs as given
@@ -18,22 +17,26 @@ from jaxrl_pess.estimators.base import FeatureEstimator, Features
 from jaxrl_pess.estimators.features import StateFeatures
 from jaxrl_pess.estimators.kernels import RBF, KernelFunction, SameAction
 from jaxrl_pess.estimators.linear import on_table
-from jaxrl_pess.ops.arrays import safe_divide, safe_sqrt
+from jaxrl_pess.ops.arrays import matmul, safe_divide, safe_sqrt
 from jaxrl_pess.ops.blocks import map_blocks
 from jaxrl_pess.ops.bonus import explained_variance
+from jaxrl_pess.ops.ridge import whitener
 
 # Default algorithms solve exactly up to the first size; the paper's door never approximates, and stops at the second.
 _EXACT_POINTS, _MOST_POINTS = 2048, 8192
 _MOST_CROSS_ENTRIES = 2**29
+# Padding counts this much, which is nothing in either precision.
+_NO_WEIGHT = 1e-18
 
 
 class _Factor(NamedTuple):
-    index: Array | None
+    kept: Array | None
     """Which inputs are kept, if not all: those that were logged."""
     points: Float[Array, "n d"]
-    root_count: Float[Array, " n"]
-    cholesky: Float[Array, "n n"]
-    """Of C·K·C + ridge·I, for C = diag(root_count). Weights stand for repeats, so duplicates are harmless."""
+    weight: Float[Array, " n"]
+    whitener: Float[Array, "n n"]
+    """Of K + ridge·diag(1 / count). Weights stand for repeats, so duplicates are harmless."""
+    is_definite: Array
     ridge: ScalarLike
 
 
@@ -93,19 +96,21 @@ class Kernel(FeatureEstimator):
 
     def factorise(self, inputs: Array, count: Array, ridge: ScalarLike) -> _Factor:
         index = None if self.support in (None, len(count)) else jax.lax.top_k(count, self.support or 0)[1]
-        points, root = (x if index is None else x[index] for x in (inputs, safe_sqrt(count)))
-        gram = root[:, None] * self.kernel.gram(points, points) * root[None] + ridge * jnp.eye(len(points))
-        return _Factor(index, points, root, jnp.linalg.cholesky(gram, symmetrize_input=False), ridge)
+        points, count = (x if index is None else x[index] for x in (inputs, count))
+        noise, diagonal = ridge / jnp.where(count > 0, count, _NO_WEIGHT), jnp.arange(len(points))
+        inverse = whitener(self.kernel.gram(points, points).at[diagonal, diagonal].add(noise))
+        # No pivot is below its noise unless the kernel is indefinite.
+        return _Factor(index, points, count, inverse, jnp.all(jnp.diag(inverse) ** 2 * noise <= 1.1), ridge)
 
     def solve(self, factor: _Factor, inputs: Array, total: Array) -> Array:
-        total = total if factor.index is None else total[factor.index]
-        return cho_solve((factor.cholesky, True), safe_divide(total, factor.root_count))
+        means = safe_divide(total if factor.kept is None else total[factor.kept], factor.weight)
+        return matmul(factor.whitener, matmul(means, factor.whitener))
 
     def basis(self, factor: _Factor, inputs: Array) -> Array:
-        return self.kernel.gram(inputs, factor.points) * factor.root_count[None]
+        return self.kernel.gram(inputs, factor.points)
 
     def width(self, factor: _Factor, inputs: Array) -> Array:
-        explained = map_blocks(lambda rows: explained_variance(factor.cholesky, self.basis(factor, rows)), inputs)
+        explained = map_blocks(lambda rows: explained_variance(factor.whitener, self.basis(factor, rows)), inputs)
         variance = self.variance(inputs)
         # A variance well below 0 is not rounding: the kernel is at fault, and the NaN tells `status` so.
         left = jnp.where(variance - explained < -1e-2 * jnp.abs(variance), jnp.nan, variance - explained)
@@ -116,8 +121,8 @@ class Kernel(FeatureEstimator):
 
     def status(self, factor: _Factor, width: Array) -> Any:
         # The Gram matrix's norm is at most its trace, and rounding perturbs it by about epsilon times that.
-        rounding = jnp.finfo(width.dtype).eps * jnp.sum(factor.root_count**2 * jnp.abs(self.variance(factor.points)))
-        is_definite = jnp.all(jnp.diag(factor.cholesky) ** 2 >= 0.9 * factor.ridge) & jnp.all(width >= 0)
+        rounding = jnp.finfo(width.dtype).eps * jnp.sum(factor.weight * jnp.abs(self.variance(factor.points)))
+        is_definite = factor.is_definite & jnp.all(width >= 0)
         flags = require(rounding < 1e-2 * factor.ridge, Status.ILL_CONDITIONED)
         return jnp.where(flags == 0, require(is_definite, Status.BAD_KERNEL), flags)
 

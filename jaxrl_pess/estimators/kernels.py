@@ -25,16 +25,21 @@ class KernelFunction(Module):
     def __call__(self, x: Float[Array, " d"], y: Float[Array, " d"]) -> Float[Array, ""]: ...
 
     def gram(self, left: Float[Array, "n d"], right: Float[Array, "m d"]) -> Float[Array, "n m"]:
-        # Mapping over the last axis of the transpose lets each coordinate's terms vectorise across inputs.
-        return jax.vmap(jax.vmap(self, (None, 1)), (0, None))(left, right.T).astype(float)
+        # With each coordinate's values side by side, its terms vectorise across inputs.
+        return jax.vmap(jax.vmap(self, (None, 1)), (1, None))(_by_coordinate(left), _by_coordinate(right)).astype(float)
 
     def adapted(self, rows: Float[Array, "n d"], weight: Float[Array, " n"]) -> Self:
         """Return this kernel with any setting that was left open chosen from these inputs."""
         return self
 
 
+def _by_coordinate(rows: Float[Array, "n d"]) -> Float[Array, "d n"]:
+    """Transpose by a product. The compiler would fuse a plain transpose into the kernel, which then runs scalar."""
+    return matmul(jnp.eye(rows.shape[1]), rows.T) if rows.shape[1] <= _UNROLLED and len(rows) > 1 else rows.T
+
+
 class _Radial(KernelFunction):
-    lengthscale: Any
+    lengthscale: Any = None
 
     def __init__(self, lengthscale: Any = None) -> None:
         self.lengthscale = None if lengthscale is None else inputs.as_positive("lengthscale", lengthscale)
@@ -49,9 +54,10 @@ class _Radial(KernelFunction):
         """Return ‖x − y‖² in lengthscales."""
         if self.lengthscale is None:
             raise InputError("This kernel gets its lengthscale from a log. To call it directly, give one.")
-        if len(x) <= _UNROLLED:
-            return sum((x[i] - y[i]) ** 2 for i in range(len(x))) * self.lengthscale**-2
-        return jnp.sum((x - y) ** 2) * self.lengthscale**-2
+        x, y = x / self.lengthscale, y / self.lengthscale
+        if len(x) > _UNROLLED:
+            return jnp.sum((x - y) ** 2)
+        return sum(((x[i] - y[i]) ** 2 for i in range(1, len(x))), (x[0] - y[0]) ** 2)
 
 
 class RBF(_Radial):
@@ -64,7 +70,7 @@ class RBF(_Radial):
 class Matern(_Radial):
     """The Matérn kernel of `smoothness` 0.5, 1.5 or 2.5. The default lengthscale is that of `RBF`."""
 
-    smoothness: float = field(static=True)
+    smoothness: float = field(static=True, default=2.5)
 
     def __init__(self, lengthscale: Any = None, smoothness: float = 2.5) -> None:
         if smoothness not in (0.5, 1.5, 2.5):

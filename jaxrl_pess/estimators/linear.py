@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float, ScalarLike
 
 from jaxrl_pess.core.interfaces import Logged
@@ -14,7 +13,8 @@ from jaxrl_pess.estimators.features import StateFeatures
 from jaxrl_pess.ops import packed
 from jaxrl_pess.ops.arrays import matmul, safe_sqrt
 from jaxrl_pess.ops.blocks import map_blocks, sum_blocks
-from jaxrl_pess.ops.ridge import resolvable, ridge_gram
+from jaxrl_pess.ops.bonus import explained_variance
+from jaxrl_pess.ops.ridge import resolvable, ridge_gram, whitener
 
 # Beyond these sizes the table of outer products costs more than it saves, and LAPACK takes over.
 _MOST_PACKED_FEATURES = 48
@@ -25,7 +25,7 @@ class _Factor(NamedTuple):
     gram: Float[Array, "d d"]
     inverse: Float[Array, "d d"]
     for_widths: Array
-    """The inverse of Λ's Cholesky factor, or Λ⁻¹ packed."""
+    """The whitener of Λ, or Λ⁻¹ packed."""
 
 
 class Linear(FeatureEstimator):
@@ -47,8 +47,8 @@ class Linear(FeatureEstimator):
     def factorise(self, inputs: Array, count: Array, ridge: ScalarLike) -> _Factor:
         identity = jnp.eye(inputs.shape[1])
         gram = sum_blocks(lambda weight, rows: ridge_gram(rows, weight, 0.0), count, inputs) + ridge * identity
-        whitener = solve_triangular(jnp.linalg.cholesky(gram), identity, lower=True)
-        return _Factor(gram, matmul(whitener.T, whitener), whitener)
+        root = whitener(gram)
+        return _Factor(gram, matmul(root, root.T), root)
 
     def solve(self, factor: _Factor, inputs: Array, total: Array) -> Array:
         moment = matmul(total, inputs)
@@ -57,10 +57,14 @@ class Linear(FeatureEstimator):
         return rough + matmul(factor.inverse, moment - matmul(factor.gram, rough))
 
     def width(self, factor: _Factor, inputs: Array) -> Array:
-        return safe_sqrt(map_blocks(lambda rows: jnp.sum(matmul(factor.for_widths, rows.T) ** 2, axis=0), inputs))
+        return safe_sqrt(map_blocks(lambda rows: explained_variance(factor.for_widths, rows), inputs))
 
     def status(self, factor: _Factor, width: Array) -> Any:
         return require(resolvable(jnp.diag(factor.gram), jnp.diag(factor.inverse)), Status.ILL_CONDITIONED)
+
+    def are_finite(self, factor: _Factor, inputs: Array, width: Array) -> Array:
+        # With a sound factor only a bad input gives a bad width, which saves a pass over the inputs.
+        return jnp.isfinite(width) | (self.status(factor, width) != 0)
 
 
 class _OnTable(Linear):

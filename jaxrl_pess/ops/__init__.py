@@ -7,7 +7,7 @@ from jaxrl_pess.ops.bonus import count_bonus, elliptical_bonus, explained_varian
 from jaxrl_pess.ops.induction import backward_induction, greedy
 from jaxrl_pess.ops.mirror import mirror_step
 from jaxrl_pess.ops.packed import packed_inverse, packed_outer, packed_quadratic, unpack
-from jaxrl_pess.ops.ridge import ridge_factor, ridge_gram, ridge_solve
+from jaxrl_pess.ops.ridge import ridge_factor, ridge_gram, ridge_solve, whitener
 from jaxrl_pess.ops.spectral import psd_roots
 from jaxrl_pess.ops.tally import sum_by, tally
 
@@ -34,4 +34,5 @@ __all__ = [
     "tally",
     "to_uniform",
     "unpack",
+    "whitener",
 ]

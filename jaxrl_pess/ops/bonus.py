@@ -6,18 +6,29 @@ import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float, ScalarLike
 
-from jaxrl_pess.ops.arrays import safe_sqrt
+from jaxrl_pess.ops.arrays import matmul, safe_sqrt
+
+_WORTH_SPLITTING = 256
 
 
 def elliptical_bonus(factor: Float[Array, "d d"], features: Float[Array, "n d"]) -> Float[Array, " n"]:
     """Return sqrt(φᵀΛ⁻¹φ) for each row φ, where Λ = factor @ factor.T (Jin et al., Eq. 4.7)."""
-    return safe_sqrt(explained_variance(factor, features))
-
-
-def explained_variance(factor: Float[Array, "d d"], features: Float[Array, "n d"]) -> Float[Array, " n"]:
-    """Return φᵀΛ⁻¹φ for each row φ. With kernel columns as rows, it is what Eq. 4.19 subtracts from k(z, z)."""
     chex.assert_equal_shape_suffix([factor, features], 1)
-    return jnp.sum(solve_triangular(factor, features.T, lower=True) ** 2, axis=0)
+    return safe_sqrt(jnp.sum(solve_triangular(factor, features.T, lower=True) ** 2, axis=0))
+
+
+def explained_variance(whitener: Float[Array, "d d"], features: Float[Array, "n d"]) -> Float[Array, " n"]:
+    """Return φᵀΛ⁻¹φ for each row φ, given the upper triangular `whitener` of Λ.
+
+    With kernel columns as rows, it is what Eq. 4.19 subtracts from k(z, z).
+    """
+    chex.assert_equal_shape_suffix([whitener, features], 1)
+    half = len(whitener) // 2
+    if len(whitener) < _WORTH_SPLITTING:
+        return jnp.sum(matmul(features, whitener) ** 2, axis=1)
+    # Below the first half of the columns lie only zeros.
+    second = jnp.sum(matmul(features, whitener[:, half:]) ** 2, axis=1)
+    return explained_variance(whitener[:half, :half], features[:, :half]) + second
 
 
 def count_bonus(count: Float[Array, "*shape"], ridge: ScalarLike) -> Float[Array, "*shape"]:

@@ -50,7 +50,7 @@ class OnCores:
         # A loop that slices an array of three or more axes and then flattens it does not vectorise.
         inputs = [x.reshape(count, math.prod(x.shape[1:])) for x in (np.asarray(_to_words(x)) for x in mapped)]
         if self._compiled is None:
-            self._compile(prepared, inputs)
+            self._compiled = self._compile(prepared, inputs)
         outputs = [np.empty((count, *x.shape[1:]), x.dtype) for x in self._compiled.out_info]
 
         def run(call: _Call) -> None:
@@ -65,7 +65,7 @@ class OnCores:
         list((map if len(calls) == 1 else _threads().map)(run, calls))
         return list(map(_from_words, jax.device_put(outputs), (var.aval for var in self._stages.body.outvars)))
 
-    def _compile(self, prepared: Sequence[Any], inputs: list[np.ndarray]) -> None:
+    def _compile(self, prepared: Sequence[Any], inputs: list[np.ndarray]) -> Any:
         fitting = min(
             _WORK_BYTES_PER_CALL // self._stages.largest_bytes,
             _OUTPUT_BYTES_PER_CALL // max(self._stages.output_bytes, 16),
@@ -75,7 +75,7 @@ class OnCores:
         windows = [jax.ShapeDtypeStruct((self._window, x.shape[1]), x.dtype) for x in inputs]
         run = one_matrix_at_a_time(partial(_run_window, self._stages, self._chunk))
         loop = jax.jit(run, compiler_options=_CPU_OPTIONS)
-        self._compiled = loop.lower(prepared, windows, np.zeros(2, np.int32)).compile()
+        return loop.lower(prepared, windows, np.zeros(2, np.int32)).compile()
 
     def _calls(self, count: int) -> Iterator[_Call]:
         """Share the examples evenly, through windows that lie within the batch wherever that is possible."""

@@ -6,6 +6,7 @@ from typing import Any
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int, Integer
 
 
@@ -46,13 +47,25 @@ def _vary_like(start: Array, result: Any) -> Array:
     return jax.lax.pcast(start, tuple(missing), to="varying") if missing else start
 
 
+@jax.custom_jvp
 def greedy(q: Float[Array, "S A"]) -> tuple[Float[Array, " S"], Int[Array, " S"]]:
     """Return each state's largest value and the lowest action that attains it. A NaN counts as +inf."""
     chex.assert_rank(q, 2)
     # With actions as the outer axis, both reductions vectorise across states. `argmax` does not.
     by_action, actions = q.T, jnp.arange(q.shape[1], dtype=jnp.int32)[:, None]
     best = jnp.where(jnp.isnan(by_action), jnp.inf, by_action).max(axis=0)  # some CPU reductions would skip a NaN
-    return best, jnp.where(by_action < best[None], len(actions) - 1, actions).min(axis=0)
+    # The compiler may recompute q with other rounding, so that nothing equals `best`: take the nearest. A gap's bits
+    # sort as it does, and its lowest ones carry the action.
+    gap = jnp.where(by_action < best[None], best[None] - by_action, 0).astype(jnp.float32).view(jnp.int32)
+    mask = (1 << (len(actions) - 1).bit_length()) - 1
+    return best, (gap & ~mask | actions).min(axis=0) & mask
+
+
+@greedy.defjvp
+def _greedy_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Any, Any]:
+    """The derivative of `max` divides by the number of entries equal to it, which recomputing them can round to 0."""
+    best, action = greedy(*primals)
+    return (best, action), (value_of(tangents[0], action), np.zeros(len(best), jax.dtypes.float0))
 
 
 def value_of(q: Float[Array, "S A"], action: Integer[Array, " S"]) -> Float[Array, " S"]:

@@ -2,10 +2,12 @@
 
 import chex
 import jax.numpy as jnp
-from jax.scipy.linalg import cho_solve
+from jax.scipy.linalg import cho_solve, solve_triangular
 from jaxtyping import Array, Float, ScalarLike
 
 from jaxrl_pess.ops.arrays import matmul
+
+_SMALL_BLOCK = 48
 
 
 def ridge_gram(features: Float[Array, "n d"], weight: Float[Array, " n"], ridge: ScalarLike) -> Float[Array, "d d"]:
@@ -25,6 +27,22 @@ def ridge_solve(factor: Float[Array, "d d"], moment: Float[Array, " d"]) -> Floa
     """Return the coefficients Λ⁻¹·moment, where moment = Σ weight·φ·y and Λ = factor @ factor.T."""
     chex.assert_equal_shape_prefix([factor, moment], 1)
     return cho_solve((factor, True), moment)
+
+
+def whitener(gram: Float[Array, "d d"], splits: int = 2) -> Float[Array, "d d"]:
+    """Return the upper triangular W with WWᵀ = Λ⁻¹, or NaN if Λ is not positive definite.
+
+    Products with W run several times faster than triangular solves, and splitting Λ in half finds W by products too.
+    """
+    half = len(gram) // 2
+    if splits == 0 or len(gram) <= _SMALL_BLOCK:
+        factor = jnp.linalg.cholesky(gram.T, symmetrize_input=False)  # LAPACK reads the transpose without a copy
+        return solve_triangular(factor, jnp.eye(len(gram), dtype=gram.dtype), lower=True).T
+    first = whitener(gram[:half, :half], splits - 1)
+    coupling = matmul(first.T, gram[:half, half:])
+    second = whitener(gram[half:, half:] - matmul(coupling.T, coupling), splits - 1)
+    corner = -matmul(first, matmul(coupling, second))
+    return jnp.block([[first, corner], [jnp.zeros_like(corner.T), second]])
 
 
 def resolvable(diagonal: Float[Array, " d"], inverse_diagonal: Float[Array, " d"]) -> Array:
