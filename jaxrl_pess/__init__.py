@@ -1,20 +1,22 @@
 """Pessimistic offline reinforcement learning in JAX, thousands of datasets at once."""
 
-from jaxrl_pess import diagnostics, envs, estimators, ops
+from jaxrl_pess import diagnostics, envs, estimators, models, ops
 from jaxrl_pess.algorithms import penalties, theory
 from jaxrl_pess.algorithms.baselines import BehaviourCloning, PlugIn
 from jaxrl_pess.algorithms.continuous import FittedPolicy
+from jaxrl_pess.algorithms.cppo import CPPO, RewardPenalty, RobustValueIteration
 from jaxrl_pess.algorithms.pevi import PEVI
+from jaxrl_pess.algorithms.pspo import PSPO, OneSample, PolicyGradient
 from jaxrl_pess.algorithms.refined import RefinedPEVI
 from jaxrl_pess.algorithms.solve import solve
 from jaxrl_pess.core.collect import collect
 from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.designs import collect_adaptively, collect_every_pair
+from jaxrl_pess.core.designs import collect_adaptively, collect_every_pair, collect_pairs
 from jaxrl_pess.core.interfaces import Algorithm
 from jaxrl_pess.core.mdp import MDP, Outcomes
 from jaxrl_pess.core.noise import Bernoulli, Gaussian
 from jaxrl_pess.core.planning import evaluate, occupancy, plan, policy_values, suboptimality
-from jaxrl_pess.core.policy import Policy
+from jaxrl_pess.core.policy import Mixture, Policy
 from jaxrl_pess.core.simulator import Simulator, rollout
 from jaxrl_pess.core.solution import Solution
 from jaxrl_pess.core.status import InputError, SolveError, Status
@@ -22,8 +24,10 @@ from jaxrl_pess.core.task import Task
 from jaxrl_pess.ops import batch, keys
 
 __all__ = [
+    "CPPO",
     "MDP",
     "PEVI",
+    "PSPO",
     "Algorithm",
     "BehaviourCloning",
     "Bernoulli",
@@ -31,10 +35,15 @@ __all__ = [
     "FittedPolicy",
     "Gaussian",
     "InputError",
+    "Mixture",
+    "OneSample",
     "Outcomes",
     "PlugIn",
     "Policy",
+    "PolicyGradient",
     "RefinedPEVI",
+    "RewardPenalty",
+    "RobustValueIteration",
     "Simulator",
     "Solution",
     "SolveError",
@@ -44,11 +53,13 @@ __all__ = [
     "collect",
     "collect_adaptively",
     "collect_every_pair",
+    "collect_pairs",
     "diagnostics",
     "envs",
     "estimators",
     "evaluate",
     "keys",
+    "models",
     "occupancy",
     "ops",
     "penalties",

@@ -170,7 +170,7 @@ def test_diagnostics_become_columns(tmp_path):
         [[algorithms]]
         name = "pevi-paper"
         estimator = { name = "kernel", kernel = { name = "matern", smoothness = 1.5 } }
-        beta = { name = "kernel", spectrum = "finite", decay = 2, constant = 0.2 }
+        beta = { name = "kernel", spectrum = "finite", decay = 2, constant = 0.143 }
         ridge = { spectrum = "finite", decay = 2, constant = 0.1 }
         [[algorithms]]
         name = "cloning"
@@ -180,9 +180,8 @@ def test_diagnostics_become_columns(tmp_path):
     terms = rows["spurious_correlation"] + rows["intrinsic_uncertainty"] + rows["optimisation_error"]
     assert_allclose(terms, rows["suboptimality"], atol=1e-5)
     ridge = jp.theory.kernel_ridge("finite", 2, 2, 60, constant=0.1)
-    beta = jp.theory.kernel_beta("finite", 2, 2, 60, ridge=ridge, constant=0.2)
+    beta = jp.theory.kernel_beta("finite", 2, 2, 60, ridge=ridge, constant=0.143)
     assert_allclose(rows["valid_quantifier"][:20], rows["smallest_beta"][:20] <= float(beta))
-    print(beta, rows['smallest_beta'])
     assert 0 < rows["valid_quantifier"][:20].mean() < 1 and rows["smallest_beta"].mask[20:].all()
     assert "effective dimension" in (tmp_path / "out" / "report.html").read_text()
 

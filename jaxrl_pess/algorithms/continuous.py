@@ -66,12 +66,7 @@ class FittedPolicy(Module):
         return replace(self, ok=self.ok & ok)
 
     def _choice(self, step: ArrayLike, state: ArrayLike) -> Choice:
-        states, index, horizon = inputs.as_floats("state", state), inputs.as_indices("step", step), self.task.horizon
-        if states.shape[-1:] != (self.dimension,) or index.ndim:
-            raise InputError(f"state has shape {states.shape}; give one step, and states of {self.dimension} numbers.")
-        require(
-            (index >= 0) & (index < horizon), Status.BAD_INDEX, lambda: f"step is {step}; steps are 0 to {horizon - 1}."
-        )
+        index, states, _ = inputs.as_query(step, state, self.task.horizon, self.dimension)
         choices = _choose(self, index, states.reshape(-1, self.dimension))
         return jax.tree.map(lambda x: x.reshape(states.shape[:-1] + x.shape[1:]), choices)
 

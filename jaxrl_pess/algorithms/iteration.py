@@ -3,11 +3,13 @@
 from typing import Any, ClassVar
 
 import jax.numpy as jnp
+from jaxtyping import Array
 
 from jaxrl_pess.algorithms.backup import Backup, Setup
 from jaxrl_pess.algorithms.continuous import iterate_on_rows
 from jaxrl_pess.algorithms.finite import iterate_on_states
 from jaxrl_pess.core.dataset import Dataset
+from jaxrl_pess.core.experience import check_steps
 from jaxrl_pess.core.interfaces import Algorithm, Estimator, Logged
 from jaxrl_pess.core.module import replace
 from jaxrl_pess.core.solution import Kind, Solution
@@ -42,9 +44,9 @@ class FittedIteration(Algorithm, Backup):
     def check_settings(self) -> Any:
         return 0
 
-    def run(self, task: Task, data: Dataset) -> Solution:
+    def run(self, task: Task, data: Dataset, key: Array | None) -> Solution:
         pooled = not data.timed or (task.stationary and not self.is_literal)
-        _check_steps(task, data, pooled)
+        check_steps(task, data, pooled)
         estimator = self.estimator_for(task)
         ridge, logged = self.ridge_for(estimator), logged_inputs(data, pooled, may_approximate=not self.is_literal)
         estimator, status = estimator.prepare(task, logged)
@@ -60,13 +62,3 @@ def logged_inputs(data: Dataset, pooled: bool, may_approximate: bool) -> Logged:
     state = rows.state.reshape(data.action.size, *rows.state.shape[2:])
     per_fit = data.action.size if pooled else len(data.action)
     return Logged(state, rows.action.ravel(), data.row_weight.ravel(), per_fit, may_approximate)
-
-
-def _check_steps(task: Task, data: Dataset, pooled: bool) -> None:
-    if not data.timed and not task.stationary and task.horizon > 1:
-        raise InputError("Loose transitions have no step, but the task varies by step. Use Dataset.from_episodes.")
-    if not pooled and data.action.shape[1] > task.horizon:
-        raise InputError(
-            f"The log has {data.action.shape[1]} steps an episode, but the horizon is {task.horizon}. "
-            "Raise the horizon, or cut the episodes."
-        )

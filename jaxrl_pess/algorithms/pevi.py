@@ -55,14 +55,15 @@ class PaperPEVI(_Penalised):
     def splits(self, task: Task) -> bool:
         return isinstance(self.estimator_for(task), Kernel) if self.split is None else self.split
 
-    def run(self, task: Task, data: Dataset) -> Solution:
+    def run(self, task: Task, data: Dataset, key: Array | None) -> Solution:
         estimator, status = self.estimator_for(task), 0
         if self.penalty.uses_counts and not isinstance(estimator, Table):
             raise InputError(f"{type(self.penalty).__name__} needs counts, and so the table. With features, give beta.")
         if self.splits(task):
             data, status = split_folds(data, task.horizon)
         low, high = task.reward_range
-        solution = super().run(replace(task, reward_range=(low, jnp.where(low >= 0, jnp.maximum(high, 1), high))), data)
+        widened = replace(task, reward_range=(low, jnp.where(low >= 0, jnp.maximum(high, 1), high)))
+        solution = super().run(widened, data, key)
         return replace(solution, status=jnp.where(status == 0, solution.status, status))
 
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 import jax.numpy as jnp
+from jaxtyping import Array
 
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.dataset import Dataset
@@ -29,7 +30,7 @@ class RefinedPEVI(Algorithm):
     def __init__(self, failure_probability: Any = 0.05) -> None:
         self.failure_probability = inputs.as_probability("failure_probability", failure_probability)
 
-    def run(self, task: Task, data: Dataset) -> Solution:
+    def run(self, task: Task, data: Dataset, key: Array | None) -> Solution:
         if task.num_states != 3 or not data.timed:
             raise InputError("RefinedPEVI is only for episodes of envs.hard_instance. For other problems use PEVI.")
         actions, weight, (_, most) = task.num_actions, data.row_weight, task.value_range()

@@ -22,7 +22,7 @@ def solve(algorithm: Algorithm, task: Task, data: Dataset, *, key: Array | None 
     raises: that solution's `ok` is False and its numbers are NaN.
 
     Args:
-        key: For algorithms that draw random numbers. PEVI and the baselines draw none.
+        key: For PS-PO's draws. It also varies the starting points of CPPO's search.
     """
     for name, given, kind in (("algorithm", algorithm, Algorithm), ("task", task, Task), ("data", data, Dataset)):
         if not isinstance(given, kind):
@@ -34,15 +34,15 @@ def solve(algorithm: Algorithm, task: Task, data: Dataset, *, key: Array | None 
             "The task and the log disagree on whether states are continuous. "
             "Continuous states have a last axis in the log, even of length 1, and num_states=None in the task."
         )
-    solution = _solve(algorithm, task, data)
+    solution = _solve(algorithm, task, data, key)
     if not inputs.is_traced(solution.status) and int(solution.status) & _ABOUT_ROWS:
         data.check(task)
     return solution
 
 
 @jax.jit
-def _solve(algorithm: Algorithm, task: Task, data: Dataset) -> Solution:
-    solution = algorithm.run(task, data)
+def _solve(algorithm: Algorithm, task: Task, data: Dataset, key: Array | None) -> Solution:
+    solution = algorithm.run(task, data, key)
     given = task.status | data.check(task)
     # Numerical trouble that follows from bad input would only distract from it.
     return replace(solution, status=jnp.where(given == 0, solution.status, given)).flag(0)

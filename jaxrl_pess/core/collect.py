@@ -74,12 +74,12 @@ class _Sampler(NamedTuple):
 
 @partial(jax.jit, static_argnums=4)
 def _collect(key: Array, mdp: MDP, behaviour: Policy, status: Any, episodes: int) -> Dataset:
-    horizon, outcomes = mdp.horizon, mdp.dynamics.probability.shape[-1]
+    horizon, outcomes = mdp.horizon, mdp.sampled.probability.shape[-1]
     outcome_width, action_width = alias_width(outcomes), alias_width(mdp.num_actions)
     cell_width = action_width * outcome_width
     if mdp.num_states * cell_width > 2**32:
         raise InputError("The model has too many states × actions × outcomes to sample; the limit is about 10⁹.")
-    sampler, rewards = _Sampler.build(behaviour.table, mdp.dynamics), reward_table(mdp, status)
+    sampler, rewards = _Sampler.build(behaviour.table, mdp.sampled), reward_table(mdp, status)
 
     # Bits are made in bulk: fused into the loop's lookups, the generator would not vectorise.
     draws = 1 + (sampler.second is not None) + (mdp.noise is not None)
@@ -102,7 +102,7 @@ def _collect(key: Array, mdp: MDP, behaviour: Policy, status: Any, episodes: int
         return next_state, (word, reward, None if next_state is outcome else next_state, ended)
 
     start = alias_draw(alias_table(mdp.initial[None]), jnp.uint32(0), start_bits)
-    per_step = sampler, mdp.dynamics, rewards, step_bits, variates
+    per_step = sampler, mdp.sampled, rewards, step_bits, variates
     _, (word, reward, next_state, ended) = scan_steps(advance, start, per_step, horizon)
     state, action, outcome = (x.astype(jnp.int32) for x in decode(word))
 

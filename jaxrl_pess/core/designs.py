@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +15,8 @@ from jaxrl_pess.core.dynamics import Dynamics
 from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.module import replace
 from jaxrl_pess.core.policy import Policy
-from jaxrl_pess.core.status import InputError
+from jaxrl_pess.core.simulator import Simulator
+from jaxrl_pess.core.status import InputError, Status, require
 from jaxrl_pess.ops.alias import alias_draw, alias_table
 from jaxrl_pess.ops.arrays import lookup
 from jaxrl_pess.ops.bits import random_bits, to_uniform
@@ -68,7 +70,56 @@ def collect_every_pair(key: Array, mdp: MDP, draws: int) -> Dataset:
 def _collect_every_pair(key: Array, mdp: MDP, draws: int) -> Dataset:
     # Draw by draw, so that a larger log extends a smaller one and every fold of a split covers every pair.
     pair = jnp.tile(jnp.arange(mdp.task.num_pairs, dtype=jnp.uint32), draws)
-    outcomes = mdp.dynamics.probability.shape[-1]
+    drawn = _outcomes(key, mdp, pair, mdp.horizon, 0)
+    state, action = (jnp.tile(x.astype(jnp.int32), (mdp.horizon, 1)).T for x in jnp.divmod(pair, mdp.num_actions))
+    feasible = mdp.task.feasible
+    length = None if feasible is None else jnp.where(lookup(feasible.ravel(), pair), jnp.int32(mdp.horizon), 0)
+    return Dataset(state, action, *drawn, length=length, chained=False, step_major=True)
+
+
+def collect_pairs(
+    key: Array, env: MDP | Simulator, distribution: ArrayLike | Callable[[Array], tuple[Array, Array]], rows: int
+) -> Dataset:
+    """Draw independent pairs, and one transition from each, as loose transitions (Uehara and Sun, section 3).
+
+    Args:
+        distribution: [S, A], the chance of each pair; or for a `Simulator`, a function from a key to a pair.
+    """
+    check_log_size(inputs.as_count("rows", rows), 1)
+    if not env.task.stationary or callable(distribution) == isinstance(env, MDP):
+        raise InputError("Independent pairs need a stationary MDP and a table [S, A], or a Simulator and a function.")
+    if isinstance(env, MDP):
+        chances = inputs.as_shape("distribution", inputs.as_floats("distribution", distribution), env.rewards.shape)
+        feasible = 1 if env.task.feasible is None else inputs.as_numbers("feasible", env.task.feasible)
+        status = require(
+            inputs.is_distribution(chances.sum(), chances.min()) & (chances == chances * feasible).all(),
+            Status.BAD_POLICY,
+            lambda: f"distribution sums to {chances.sum():.6g}; it must be probabilities over the feasible pairs.",
+        )
+        return _collect_pairs(key, env, chances, status, rows)
+
+    def row(number: Array) -> Dataset:
+        choose: Any = distribution
+        pair_key, step_key = jax.random.split(jax.random.fold_in(key, number))
+        state, action = choose(pair_key)
+        next_state, reward, ended = env.step(step_key, state, action)
+        columns = state, jnp.int32(action), reward, next_state, ended
+        return Dataset(*(jnp.expand_dims(x, 0) for x in columns), timed=False, chained=False)
+
+    return jax.vmap(row)(jnp.arange(rows))
+
+
+@partial(jax.jit, static_argnums=4)
+def _collect_pairs(key: Array, mdp: MDP, chances: Array, status: Any, rows: int) -> Dataset:
+    pair_key, outcome_key = jax.random.split(key)
+    pair = alias_draw(alias_table(chances.reshape(1, -1)), jnp.uint32(0), random_bits(pair_key, 1, rows)[0])
+    state, action = (x.astype(jnp.int32)[:, None] for x in jnp.divmod(pair, mdp.num_actions))
+    return Dataset(state, action, *_outcomes(outcome_key, mdp, pair, 1, status), timed=False, chained=False)
+
+
+def _outcomes(key: Array, mdp: MDP, pair: Array, steps: int, status: Any) -> tuple[Any, Any, Any]:
+    """Return the reward, next state and ending [pairs, steps] of one draw from each pair at each step."""
+    outcomes = mdp.sampled.probability.shape[-1]
 
     def draw(_: None, step: tuple[Array, Dynamics, Array, Array, Array]) -> tuple[None, tuple[Array | None, ...]]:
         table, dynamics, rewards, bits, noise_bits = step
@@ -79,10 +130,6 @@ def _collect_every_pair(key: Array, mdp: MDP, draws: int) -> Dataset:
             reward = mdp.noise.apply(mdp.noise.variate(to_uniform(noise_bits, reward.dtype)), reward)
         return None, (reward, next_state.astype(jnp.int32), ended)
 
-    bits = jnp.split(random_bits(key, 2 * mdp.horizon, len(pair)), 2)
-    per_step = alias_table(mdp.dynamics.probability), mdp.dynamics, reward_table(mdp, 0), *bits
-    drawn = jax.tree.map(jnp.transpose, scan_steps(draw, None, per_step, mdp.horizon)[1])
-    state, action = (jnp.tile(x.astype(jnp.int32), (mdp.horizon, 1)).T for x in jnp.divmod(pair, mdp.num_actions))
-    feasible = mdp.task.feasible
-    length = None if feasible is None else jnp.where(lookup(feasible.ravel(), pair), jnp.int32(mdp.horizon), 0)
-    return Dataset(state, action, *drawn, length=length, chained=False, step_major=True)
+    bits = jnp.split(random_bits(key, 2 * steps, len(pair)), 2)
+    per_step = alias_table(mdp.sampled.probability), mdp.sampled, reward_table(mdp, status), *bits
+    return jax.tree.map(jnp.transpose, scan_steps(draw, None, per_step, steps)[1])

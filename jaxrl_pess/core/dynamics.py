@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Integer
 
 from jaxrl_pess.core.module import Module, field
+from jaxrl_pess.core.status import InputError
 from jaxrl_pess.ops.arrays import lookup, lookup_or_zero, matmul
 from jaxrl_pess.ops.induction import value_of
 
@@ -18,33 +19,58 @@ from jaxrl_pess.ops.induction import value_of
 _FEW_ACTIONS, _FEW_PAIRS = 4, 400
 
 
-class Dynamics(Module):
-    """Each pair leads to one of M outcomes: a next state, and whether the episode ends."""
+class Operator(Module):
+    """All that planning needs of a transition law."""
 
     num_states: int = field(static=True)
-    probability: Float[Array, "#H S*A M"]
 
     @abc.abstractmethod
     def expect(self, values: Float[Array, " S"]) -> Float[Array, "S A"]:
         """Return each pair's expected next value, counting an ended episode as 0."""
 
-    @abc.abstractmethod
     def backup_at(
         self, rewards: Float[Array, "S A"], values: Float[Array, " S"], action: Integer[Array, " S"]
     ) -> Float[Array, " S"]:
         """Return the reward plus the expected next value, for one action in each state."""
-
-    @abc.abstractmethod
-    def outcome(self, row: Array, index: Array) -> tuple[Array, Array | None]:
-        """Return the next state of these outcomes, and whether they end the episode (None if none can)."""
-
-    @abc.abstractmethod
-    def dense(self) -> Float[Array, "#H S*A S"]:
-        """Return the probability of each next state."""
+        return value_of(rewards + self.expect(values), action)
 
     def push(self, mass: Float[Array, "S A"]) -> Float[Array, " S"]:
         """Return where a distribution over pairs is one step later, less the episodes that end."""
         return jax.linear_transpose(self.expect, mass[:, 0])(mass)[0]
+
+    def dense(self) -> Float[Array, "#H S*A S"]:
+        """Return the probability of each next state."""
+        raise InputError("This model has no table of transitions. Use plan, evaluate or occupancy on it.")
+
+
+class Matrix(Operator):
+    """Rows of probabilities over the states, and over ending if there is one more column; or over hidden factors."""
+
+    probability: Float[Array, "#H S*A M"]
+    emission: Float[Array, "1 M S"] | None = None
+    """Each factor's law of the next state."""
+
+    def expect(self, values: Array) -> Array:
+        return matmul(self.probability, self.outcome_values(values)).reshape(self.num_states, -1)
+
+    def outcome_values(self, values: Float[Array, " S"]) -> Float[Array, " M"]:
+        if self.emission is None:
+            return jnp.pad(values, (0, self.probability.shape[-1] - len(values)))
+        return matmul(self.emission, values)
+
+    def dense(self) -> Array:
+        rows = self.probability
+        return rows[..., : self.num_states] if self.emission is None else matmul(rows, self.emission)
+
+
+class Dynamics(Operator):
+    """A law that can be sampled. Each pair leads to one of M outcomes: a next state, and whether the episode ends."""
+
+    probability: Float[Array, "#H S*A M"]
+
+    @abc.abstractmethod
+    def outcome(self, row: Array, index: Array) -> tuple[Array, Array | None]:
+        """Return the next state of these outcomes, and whether they end the episode (None if none can)."""
 
     def _chosen(self, rows: Array, action: Array) -> Array:
         return lookup(rows, jnp.arange(0, len(rows), len(rows) // self.num_states) + action)
@@ -60,7 +86,7 @@ class Dense(Dynamics):
 
     def backup_at(self, rewards: Array, values: Array, action: Array) -> Array:
         if len(self.probability) <= max(_FEW_ACTIONS * self.num_states, _FEW_PAIRS):
-            return value_of(rewards + self.expect(values), action)
+            return super().backup_at(rewards, values, action)
         expected = matmul(self._chosen(self.probability, action), self._continuing(values))
         return self._chosen(rewards.ravel(), action) + expected
 

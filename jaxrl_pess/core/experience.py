@@ -16,6 +16,7 @@ from jaxtyping import Array, Bool, Float, ScalarLike
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.module import Module, field
 from jaxrl_pess.core.pairs import pair_index
+from jaxrl_pess.core.status import InputError
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.ops.arrays import lookup, lookup_or_zero, matmul
 from jaxrl_pess.ops.induction import scan_steps
@@ -155,6 +156,22 @@ def arrange(task: Task, data: Dataset, *, pooled: bool, with_rewards: bool = Tru
     else:
         rows = _pad(jax.tree.map(jnp.transpose, rows), 0, steps)
     return Rows(*_in_blocks(rows, task.num_pairs, compact=reuses > 1), task.num_pairs, can_end)
+
+
+def count_transitions(task: Task, data: Dataset, *, pooled: bool) -> Counts:
+    """Like `arrange`, always as counts."""
+    shape = 1 if pooled else task.horizon, task.num_states + (data.terminated is not None), task.num_pairs
+    return _count(_read_rows(task, data, with_rewards=True), data, shape)
+
+
+def check_steps(task: Task, data: Dataset, pooled: bool) -> None:
+    if not data.timed and not task.stationary and task.horizon > 1:
+        raise InputError("Loose transitions have no step, but the task varies by step. Use Dataset.from_episodes.")
+    if not pooled and data.action.shape[1] > task.horizon:
+        raise InputError(
+            f"The log has {data.action.shape[1]} steps an episode, but the horizon is {task.horizon}. "
+            "Raise the horizon, or cut the episodes."
+        )
 
 
 def map_steps(function: Callable[[Any], Any], per_step: Any) -> Any:

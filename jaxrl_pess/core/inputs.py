@@ -91,6 +91,16 @@ def as_count(name: str, x: Any) -> int:
     return operator.index(x)
 
 
+def as_query(step: Any, state: Any, horizon: int, dimension: int) -> tuple[Any, Any, Any]:
+    """Return the step and the continuous states at which a policy is asked, and whether the step is in range."""
+    states, index = as_floats("state", state), as_indices("step", step)
+    if states.shape[-1:] != (dimension,) or index.ndim:
+        raise InputError(f"state has shape {states.shape}; give one step, and states of {dimension} numbers.")
+    is_in_range = (index >= 0) & (index < horizon)
+    require(is_in_range, Status.BAD_INDEX, lambda: f"step is {step}; steps are 0 to {horizon - 1}.")
+    return index, states, is_in_range
+
+
 def with_step_axis(name: str, array: Any, horizon: int, shape: tuple[int, ...]) -> Any:
     """Return an array of `shape` or [H, *shape] with a leading axis of length 1 or H."""
     if array.shape not in (shape, (1, *shape), (horizon, *shape)):

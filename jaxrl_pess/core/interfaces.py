@@ -16,7 +16,7 @@ class Algorithm(Module):
     """A way to learn a policy from a log. Its real-valued settings are leaves."""
 
     @abc.abstractmethod
-    def run(self, task: Task, data: Dataset) -> Solution:
+    def run(self, task: Task, data: Dataset, key: Array | None) -> Solution:
         """Learn from one log. `solve` compiles this, and checks the log."""
 
 

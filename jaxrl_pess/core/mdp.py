@@ -8,8 +8,8 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxrl_pess.core import inputs
-from jaxrl_pess.core.dynamics import Dense, Dynamics, Sparse
-from jaxrl_pess.core.module import Module, replace
+from jaxrl_pess.core.dynamics import Dense, Dynamics, Operator, Sparse
+from jaxrl_pess.core.module import Module, assemble, replace
 from jaxrl_pess.core.noise import Noise
 from jaxrl_pess.core.status import InputError, Status, require
 from jaxrl_pess.core.task import Task, check_feasible
@@ -47,7 +47,7 @@ class MDP(Module):
 
     task: Task
     """What a learner may know: the sizes, reward range, discount, feasible actions and start distribution."""
-    dynamics: Dynamics
+    dynamics: Operator
     mean_rewards: Float[Array, "#H S A"]
     outcome_rewards: Float[Array, "#H S A M"] | None
     noise: Noise | None
@@ -126,6 +126,17 @@ class MDP(Module):
         self.mean_rewards = jnp.asarray(paid[..., 0] if transition_rewards is None else (probability * paid).sum(-1))
         self.noise = noise
         self.task = replace(task, status=task.status | status | successor_status)
+
+    @staticmethod
+    def of(task: Task, dynamics: Operator, rewards: Float[Array, "#H S A"]) -> "MDP":
+        """Put a model together from parts that need no check. The task must have a start distribution."""
+        return assemble(MDP, task=task, dynamics=dynamics, mean_rewards=rewards, outcome_rewards=None, noise=None)
+
+    @property
+    def sampled(self) -> Dynamics:
+        if not isinstance(self.dynamics, Dynamics):
+            raise InputError("A learned model cannot be sampled. Build an MDP from its transitions and rewards.")
+        return self.dynamics
 
     @property
     def horizon(self) -> int:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import jax
 from equinox import Module, combine, field, partition
 
-__all__ = ["Module", "as_pytree", "field", "replace"]
+__all__ = ["Module", "as_pytree", "assemble", "field", "replace"]
 
 M = TypeVar("M", bound=Module)
 
@@ -30,6 +30,13 @@ class _Wrapped(Module):
     def __call__(self, *arguments: Any) -> Any:
         leaves, structure = self.rest
         return combine(self.arrays, structure.unflatten(leaves))(*arguments)
+
+
+def assemble(kind: type[M], **fields: Any) -> M:
+    """Build a module from all its fields, without running the constructor's checks."""
+    module = object.__new__(kind)
+    vars(module).update(fields)
+    return module
 
 
 def replace(module: M, **fields: Any) -> M:

@@ -1,14 +1,15 @@
 """Exact dynamic programming in a known model."""
 
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxrl_pess.core.dynamics import Dynamics
+from jaxrl_pess.core.dynamics import Operator
 from jaxrl_pess.core.mdp import MDP
-from jaxrl_pess.core.policy import Policy, for_task
+from jaxrl_pess.core.policy import Mixture, Policy, for_task
 from jaxrl_pess.core.solution import Solution
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.ops.arrays import matmul
@@ -19,7 +20,7 @@ from jaxrl_pess.ops.induction import backward_induction, greedy, scan_steps
 def plan(mdp: MDP) -> Solution:
     """Return an optimal policy, ties to the lowest action, with its exact values."""
 
-    def backup(next_values: Array, step: tuple[Dynamics, Array]) -> tuple[Array, Any]:
+    def backup(next_values: Array, step: tuple[Operator, Array]) -> tuple[Array, Any]:
         dynamics, rewards = step
         q = rewards + dynamics.expect(mdp.task.discount * next_values)
         values, actions = greedy(q if mdp.task.feasible is None else jnp.where(mdp.task.feasible, q, -jnp.inf))
@@ -31,8 +32,10 @@ def plan(mdp: MDP) -> Solution:
     return _exact(mdp, first, v, q, Policy(actions=actions, num_actions=mdp.num_actions), 0)
 
 
-def evaluate(mdp: MDP, policy: Policy | ArrayLike) -> Float[Array, ""]:
+def evaluate(mdp: MDP, policy: Policy | Mixture | ArrayLike) -> Float[Array, ""]:
     """Return the exact value of a `Policy`, or of probabilities [S, A] or [H, S, A], from the start distribution."""
+    if isinstance(policy, Mixture):
+        return policy.average(partial(evaluate, mdp))
     return _value(mdp, *for_task(policy, mdp.task))
 
 
@@ -41,13 +44,15 @@ def policy_values(mdp: MDP, policy: Policy | ArrayLike) -> Solution:
     return _policy_values(mdp, *for_task(policy, mdp.task))
 
 
-def suboptimality(mdp: MDP, policy: Policy | ArrayLike) -> Float[Array, ""]:
+def suboptimality(mdp: MDP, policy: Policy | Mixture | ArrayLike) -> Float[Array, ""]:
     """Return the optimal value less the policy's (Jin et al., Eq. 2.6, averaged over the start distribution)."""
     return plan(mdp).value - evaluate(mdp, policy)
 
 
-def occupancy(mdp: MDP, policy: Policy | ArrayLike) -> Float[Array, "H S A"]:
+def occupancy(mdp: MDP, policy: Policy | Mixture | ArrayLike) -> Float[Array, "H S A"]:
     """Return the chance that step h takes action a in state s. It is not discounted, and ended episodes drop out."""
+    if isinstance(policy, Mixture):
+        return policy.average(partial(occupancy, mdp))
     return _occupancy(mdp, *for_task(policy, mdp.task))
 
 
@@ -58,7 +63,39 @@ def _value(mdp: MDP, policy: Policy, status: Any) -> Array:
 
 @jax.jit
 def _policy_values(mdp: MDP, policy: Policy, status: Any) -> Solution:
-    def backup(next_values: Array, step: tuple[Dynamics, Array, Policy]) -> tuple[Array, Any]:
+    first, (v, q) = _backward(mdp, policy)
+    every_step = jax.tree.map(lambda x: jnp.broadcast_to(x, (mdp.horizon, *x.shape[1:])), policy)
+    return _exact(mdp, first, v, q, every_step, status)
+
+
+@jax.jit
+def _occupancy(mdp: MDP, policy: Policy, status: Any) -> Array:
+    return jnp.where((mdp.status | status) == 0, mass_under(mdp, policy), jnp.nan)
+
+
+def values_under(mdp: MDP, policy: Policy) -> tuple[Float[Array, "H S"], Float[Array, "H S A"]]:
+    """Return V and Q, with no checks, for a policy that has a leading axis of steps."""
+    return _backward(mdp, policy)[1]
+
+
+def mass_under(mdp: MDP, policy: Policy) -> Float[Array, "H S A"]:
+    """Return the occupancy, with no checks."""
+
+    def advance(mass: Array, step: tuple[Operator, Policy]) -> tuple[Array, Array]:
+        dynamics, rule = step
+        pairs = mass[:, None] * rule.table
+        return dynamics.push(pairs), pairs
+
+    return scan_steps(advance, mdp.initial.astype(float), (mdp.dynamics, policy), mdp.horizon)[1]
+
+
+def value_under(mdp: MDP, policy: Policy) -> Float[Array, ""]:
+    """Return the value from the start distribution, with no checks."""
+    return matmul(mdp.initial, _backward(mdp, policy)[0])
+
+
+def _backward(mdp: MDP, policy: Policy) -> tuple[Array, Any]:
+    def backup(next_values: Array, step: tuple[Operator, Array, Policy]) -> tuple[Array, Any]:
         dynamics, rewards, rule = step
         discounted = mdp.task.discount * next_values
         q = rewards + dynamics.expect(discounted)
@@ -69,22 +106,7 @@ def _policy_values(mdp: MDP, policy: Policy, status: Any) -> Solution:
             values = dynamics.backup_at(rewards, discounted, action)
         return values, (values, q)
 
-    first, (v, q) = backward_induction(
-        backup, jnp.zeros(mdp.num_states), (mdp.dynamics, mdp.mean_rewards, policy), mdp.horizon
-    )
-    every_step = jax.tree.map(lambda x: jnp.broadcast_to(x, (mdp.horizon, *x.shape[1:])), policy)
-    return _exact(mdp, first, v, q, every_step, status)
-
-
-@jax.jit
-def _occupancy(mdp: MDP, policy: Policy, status: Any) -> Array:
-    def advance(mass: Array, step: tuple[Dynamics, Policy]) -> tuple[Array, Array]:
-        dynamics, rule = step
-        pairs = mass[:, None] * rule.table
-        return dynamics.push(pairs), pairs
-
-    _, pairs = scan_steps(advance, mdp.initial.astype(float), (mdp.dynamics, policy), mdp.horizon)
-    return jnp.where((mdp.status | status) == 0, pairs, jnp.nan)
+    return backward_induction(backup, jnp.zeros(mdp.num_states), (mdp.dynamics, mdp.mean_rewards, policy), mdp.horizon)
 
 
 def _exact(mdp: MDP, first: Array, v: Array, q: Array, policy: Policy, status: Any) -> Solution:

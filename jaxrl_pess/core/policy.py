@@ -1,5 +1,6 @@
 """Policies over finitely many states."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -77,6 +78,30 @@ class Policy(Module):
         return Policy(jnp.where(self.advised[..., None] | jnp.isnan(table), table, theirs))
 
 
+class Mixture(Module):
+    """Follow one of several policies for a whole episode, each with equal chance.
+
+    That is not the policy of their average probabilities, so a mixture has no `table`.
+    """
+
+    components: Any
+    """A policy whose arrays have a further leading axis."""
+
+    def __len__(self) -> int:
+        return len(jax.tree.leaves(self.components)[0])
+
+    def draw(self, key: Array) -> Any:
+        """Choose the policy for one episode."""
+        index = jax.random.randint(key, (), 0, len(self))
+        return jax.tree.map(lambda x: x[index], self.components)
+
+    def average(self, function: Callable[[Any], Array]) -> Array:
+        return jax.lax.map(function, self.components).mean(axis=0)
+
+    def unless_failed(self, ok: Bool[Array, ""]) -> "Mixture":
+        return Mixture(self.components.unless_failed(ok))
+
+
 def _on_device(array: Any) -> Array:
     """Keep a known array known inside `jit`, so that `for_task` can still raise."""
     with jax.ensure_compile_time_eval():
@@ -88,6 +113,8 @@ def for_task(policy: Policy | ArrayLike, task: Task) -> tuple[Policy, Any]:
 
     The policy of a failed solve is no error: it is flagged, so that its failure carries on as NaN.
     """
+    if isinstance(policy, Mixture):
+        raise InputError("This needs one policy, not a mixture. Take one with draw(key), or use evaluate or occupancy.")
     if callable(policy):
         raise InputError("This policy is for continuous states. Value it with rollout, in a Simulator.")
     policy = policy if isinstance(policy, Policy) else Policy(policy)

@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.module import Module, as_pytree
+from jaxrl_pess.core.policy import Mixture
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.ops.arrays import matmul
@@ -46,19 +47,27 @@ class Simulator(Module):
 
 
 class Return(NamedTuple):
-    """A Monte Carlo estimate of a policy's value."""
+    """A Monte Carlo estimate of a mean, such as a policy's value."""
 
     value: Float[Array, ""]
     standard_error: Float[Array, ""]
 
 
-def rollout(key: Array, simulator: Simulator, policy: Rule, episodes: int = 1000) -> Return:
+def rollout(key: Array, simulator: Simulator, policy: Rule | Mixture, episodes: int = 1000) -> Return:
     """Estimate a policy's value from simulated episodes, all at once. An invalid or failed policy gives NaN."""
     if not isinstance(simulator, Simulator):
         raise InputError("rollout needs a Simulator. For an MDP, evaluate gives the exact value.")
-    data = simulate(key, simulator, policy, episodes)
-    returns = matmul(data.reward, simulator.task.discount ** jnp.arange(simulator.task.horizon, dtype=float))
-    return Return(returns.mean(), returns.std(ddof=1) / episodes**0.5)
+    discounts = simulator.task.discount ** jnp.arange(simulator.task.horizon, dtype=float)
+    if isinstance(policy, Mixture):  # each component gets an equal share of the episodes
+        share, keys = -(-inputs.as_count("episodes", episodes) // len(policy)), jax.random.split(key, len(policy))
+        rewards = jax.lax.map(lambda x: simulate(x[0], simulator, x[1], share).reward, (keys, policy.components))
+    else:
+        rewards = simulate(key, simulator, policy, episodes).reward
+    return mean_of(matmul(rewards, discounts).ravel())
+
+
+def mean_of(draws: Float[Array, " n"]) -> Return:
+    return Return(draws.mean(), draws.std(ddof=1) / len(draws) ** 0.5)
 
 
 def simulate(key: Array, simulator: Simulator, policy: Rule, episodes: int) -> Dataset:

@@ -11,7 +11,8 @@ from jaxrl_pess.core.module import Module, field, replace
 from jaxrl_pess.core.status import SolveError, Status
 
 Kind = Literal["exact", "estimate", "penalised estimate"]
-Route = Literal["exact", "nystrom"]
+Route = Literal["exact", "nystrom", "mcmc", "learned", "grid", "rollouts"]
+RadiusKind = Literal["given", "corollary", "proved", "calibrated", "approximate"]
 
 
 class Solution(Module):
@@ -21,16 +22,24 @@ class Solution(Module):
     """The value from the start distribution. `kind` says what sort of number it is."""
     v: Float[Array, "H S"] | None
     q: Float[Array, "H S A"] | None
-    """With continuous states `v` and `q` are None: ask `policy.q(step, state)`."""
+    """With continuous states `v` and `q` are None."""
     policy: Any
-    """A `Policy`, or with continuous states a `FittedPolicy`."""
+    """A `Policy`; with continuous states, a function of step and state; or a `Mixture` of either."""
     status: Int[Array, ""]
     kind: Kind = field(static=True)
     estimate: Float[Array, "H S A"] | None = None
     """The estimated Bellman backup of `v`, before the penalty and the clip."""
     penalty: Float[Array, "H S A"] | None = None
     route: Route = field(static=True, default="exact")
-    """Whether the regression was solved exactly, or approximated because of its size."""
+    """Which approximation was used, if any."""
+    lower: Float[Array, ""] | None = None
+    """No model in the confidence set gives the policy less than this."""
+    upper: Float[Array, ""] | None = None
+    """No policy is sure of more than this in every model of the confidence set."""
+    worst_model: Any = None
+    """The `MDP` in the confidence set that was found to give the policy least."""
+    radius: Float[Array, ""] | None = None
+    radius_kind: RadiusKind | None = field(static=True, default=None)
 
     @property
     def ok(self) -> Bool[Array, ""]:
@@ -54,6 +63,6 @@ class Solution(Module):
         status = jnp.int32(self.status | status)
         status = jnp.where((status == 0) & ~jnp.isfinite(self.value), jnp.int32(Status.NOT_FINITE), status)
 
-        numbers = {name: getattr(self, name) for name in ("value", "v", "q", "estimate", "penalty")}
+        numbers = {name: getattr(self, name) for name in ("value", "v", "q", "estimate", "penalty", "lower", "upper")}
         blanked = jax.tree.map(lambda x: jnp.where(status == 0, x, jnp.nan), numbers)
         return replace(self, **blanked, policy=self.policy.unless_failed(status == 0), status=status)

@@ -35,6 +35,11 @@ class Status(enum.IntFlag):
     WRONG_PROBLEM = enum.auto()
     ILL_CONDITIONED = enum.auto()
     NOT_FINITE = enum.auto()
+    ZERO_LIKELIHOOD = enum.auto()
+    EMPTY_SET = enum.auto()
+    NOT_CONVERGED = enum.auto()
+    OFF_GRID = enum.auto()
+    TOO_COARSE = enum.auto()
 
     @property
     def advice(self) -> str:
@@ -61,6 +66,13 @@ _ADVICE = {
     Status.ILL_CONDITIONED: "The logged features are too collinear for this precision. "
     "Drop redundant features, raise the ridge, or enable float64 (JAX_ENABLE_X64=1).",
     Status.NOT_FINITE: "The values overflowed. Scale the rewards or features down, or enable float64.",
+    Status.ZERO_LIKELIHOOD: "No model of the class could have produced the log. Widen the class, or use Tabular(). "
+    "(Of the classes, only Tabular can end an episode.)",
+    Status.EMPTY_SET: "The confidence set is empty, because its radius is negative or NaN. Give one of at least 0.",
+    Status.NOT_CONVERGED: "A search stopped before it converged. Allow it more steps, or enable float64.",
+    Status.OFF_GRID: "The log, or the policy in the estimated model, leaves the grid. Widen it, or use Rollouts().",
+    Status.TOO_COARSE: "The grid's spacing is above twice the noise, or the kernel needs a higher rank on it. "
+    "Give more nodes or a higher rank, or use Rollouts().",
 }
 
 

@@ -1,13 +1,14 @@
 """What a learner may know about a problem."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxrl_pess.core import inputs
-from jaxrl_pess.core.module import Module, field, replace
+from jaxrl_pess.core.module import Module, as_pytree, field, replace
 from jaxrl_pess.core.status import InputError, Status, require
 
 # Solutions hold an [H, S, A] table, and indices are 32-bit.
@@ -25,8 +26,9 @@ class Task(Module):
         discount: Step h counts discount**h.
         stationary: Whether all steps share their dynamics and rewards, so that their rows can be pooled.
         feasible: [S, A], which actions each state allows.
-        rewards: [S, A] or [H, S, A], the mean rewards if they are known.
-        initial: [S], the start distribution if it is known.
+        rewards: [S, A] or [H, S, A], the mean rewards if they are known; with continuous states, a function of state
+            and action.
+        initial: [S], the start distribution if it is known; with continuous states, start states [n, dim].
         bounded: False if noise can take a logged reward outside `reward_range`, which then bounds the means.
     """
 
@@ -40,6 +42,9 @@ class Task(Module):
     feasible: Bool[Array, "S A"] | None
     rewards: Float[Array, "#H S A"] | None
     initial: Float[Array, " S"] | None
+    reward_function: Any
+    starts: Float[Array, "n dim"] | None
+    """With continuous states, these two stand for `rewards` and `initial`."""
     status: Int[Array, ""] | int
 
     def __init__(
@@ -52,7 +57,7 @@ class Task(Module):
         discount: Any = 1.0,
         stationary: bool = True,
         feasible: ArrayLike | None = None,
-        rewards: ArrayLike | None = None,
+        rewards: ArrayLike | Callable[[Array, Array], Array] | None = None,
         initial: ArrayLike | None = None,
         bounded: bool = True,
     ) -> None:
@@ -81,10 +86,12 @@ class Task(Module):
             lambda: f"discount is {discount}; it must lie in [0, 1].",
         )
 
-        if num_states is None and any(x is not None for x in (feasible, rewards, initial)):
-            raise InputError(
-                "feasible, rewards and initial are tables over states. Leave them out if states are continuous."
-            )
+        self.reward_function = self.starts = None
+        if num_states is None:
+            if feasible is not None or not (rewards is None or callable(rewards)):
+                raise InputError("With continuous states, rewards must be a function, and every action is feasible.")
+            self.reward_function = None if rewards is None else as_pytree(rewards)
+            self.starts, rewards, initial = None if initial is None else _read_starts(initial), None, None
         shape = (num_states or 0, self.num_actions)
         allowed: Any = True
         self.feasible = self.rewards = self.initial = None
@@ -128,6 +135,12 @@ class Task(Module):
         low, high = self.reward_range
         return (reward >= low - 1e-6 * abs(low)) & (reward <= high + 1e-6 * abs(high))
 
+    @property
+    def reward_span(self) -> Any:
+        """The width of `reward_range`, widened to hold the 0 that an ended episode pays; 1 if that is 0."""
+        span = jnp.maximum(self.reward_range[1], 0) - jnp.minimum(self.reward_range[0], 0)
+        return jnp.where(span > 0, span, 1)
+
     def value_range(self) -> tuple[Float[Array, " H+1"], Float[Array, " H+1"]]:
         """Return the least and the most that steps h to H − 1 can pay, for h from 0 to H.
 
@@ -142,6 +155,14 @@ class Task(Module):
         mask = inputs.as_shape("allowed", inputs.as_numbers("allowed", allowed), (self.num_states, self.num_actions))
         mask = mask != 0 if self.feasible is None else (mask != 0) & inputs.as_numbers("feasible", self.feasible)
         return replace(self, feasible=jnp.asarray(mask), status=self.status | check_feasible(mask))
+
+
+def _read_starts(initial: ArrayLike) -> Array:
+    starts = inputs.as_floats("initial", initial)
+    if starts.ndim != 2 or 0 in starts.shape:
+        raise InputError(f"initial has shape {starts.shape}; with continuous states, give start states [n, dim].")
+    require(abs(starts) < math.inf, Status.BAD_INDEX, lambda row, _: f"Start state {row} is not finite. Correct it.")
+    return jnp.asarray(starts)
 
 
 def check_feasible(feasible: Any) -> Any:

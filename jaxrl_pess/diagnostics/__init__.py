@@ -1,4 +1,4 @@
-"""The quantities in the theorems of Jin et al., computed exactly in a known model. All are traceable."""
+"""The quantities in the theorems of both papers, computed in a known model. All are traceable."""
 
 from jaxrl_pess.diagnostics.coverage import exploration, log_counts, sufficient_coverage
 from jaxrl_pess.diagnostics.decomposition import Decomposition, decompose, evaluation_error
@@ -10,11 +10,23 @@ from jaxrl_pess.diagnostics.information import (
     maximal_information_gain,
     widths,
 )
+from jaxrl_pess.diagnostics.partial_coverage import (
+    bayesian_average,
+    bayesian_gap,
+    concentrability,
+    density_ratio,
+    relative_condition_number,
+    visitation,
+)
 from jaxrl_pess.diagnostics.quantifier import is_valid_quantifier, pessimism_bound, smallest_valid_beta
 
 __all__ = [
     "Decomposition",
+    "bayesian_average",
+    "bayesian_gap",
+    "concentrability",
     "decompose",
+    "density_ratio",
     "effective_dimension",
     "evaluation_error",
     "expected_width",
@@ -25,7 +37,9 @@ __all__ = [
     "log_counts",
     "maximal_information_gain",
     "pessimism_bound",
+    "relative_condition_number",
     "smallest_valid_beta",
     "sufficient_coverage",
+    "visitation",
     "widths",
 ]

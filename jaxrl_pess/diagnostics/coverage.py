@@ -48,7 +48,7 @@ def sufficient_coverage(
         needed = counts[0].sum() * occupancy(replace(mdp, task=replace(mdp.task, initial=initial)), best)
         if table is None:
             return jnp.where(needed > 0, safe_divide(counts, needed), jnp.inf).min()
-        return jax.vmap(_largest_multiple)(_moments(table, counts), _moments(table, needed)).min()
+        return jax.vmap(largest_multiple)(_moments(table, counts), _moments(table, needed)).min()
 
     coverage = jax.lax.map(from_start, jnp.eye(mdp.num_states) if every_start else mdp.initial[None]).min()
     return jnp.where(jnp.isnan(counts).any(), jnp.nan, coverage)
@@ -74,7 +74,7 @@ def _moments(table: Array, mass: Array) -> Array:
     return jax.vmap(lambda weight: ridge_gram(table, weight.ravel(), 0.0))(mass)
 
 
-def _largest_multiple(held: Array, needed: Array) -> Array:
+def largest_multiple(held: Array, needed: Array) -> Array:
     """Return the largest c with held ⪰ c·needed, where either may be singular."""
     eigenvalues, vectors = jnp.linalg.eigh(held)
     rounding = 8 * len(held) * jnp.finfo(held.dtype).eps

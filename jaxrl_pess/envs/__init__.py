@@ -1,6 +1,14 @@
 """Known models to run studies in, and the behaviour policies that write their logs."""
 
 from jaxrl_pess.envs.behaviours import epsilon_optimal, softmax, uniform
+from jaxrl_pess.envs.classes import (
+    random_bilinear,
+    random_finite,
+    random_gp,
+    random_knr,
+    random_low_rank,
+    random_mixture,
+)
 from jaxrl_pess.envs.classic import bandit, gambler, many_armed_bandit, river_swim
 from jaxrl_pess.envs.families import random_linear, random_tabular
 from jaxrl_pess.envs.gym_tables import from_gymnasium
@@ -19,7 +27,13 @@ __all__ = [
     "icu_sepsis",
     "icu_sepsis_admissible",
     "many_armed_bandit",
+    "random_bilinear",
+    "random_finite",
+    "random_gp",
+    "random_knr",
     "random_linear",
+    "random_low_rank",
+    "random_mixture",
     "random_tabular",
     "river_swim",
     "softmax",

@@ -13,8 +13,9 @@ from jaxrl_pess.core.task import Task
 from jaxrl_pess.estimators.features import StateFeatures
 from jaxrl_pess.estimators.kernels import KernelFunction, SameAction
 from jaxrl_pess.estimators.linear import Linear
-from jaxrl_pess.ops.arrays import matmul
+from jaxrl_pess.ops.arrays import matmul, safe_divide
 from jaxrl_pess.ops.blocks import map_blocks
+from jaxrl_pess.ops.induction import scan_steps
 from jaxrl_pess.ops.spectral import Roots, psd_roots
 
 # The default rank shrinks for large logs, so that one table of features stays within the budget.
@@ -22,7 +23,7 @@ _RANK, _LEAST_RANK, _MOST_RANK, _FEATURE_BUDGET = 256, 32, 4096, 2**27
 _GOLDEN = (5**0.5 - 1) / 2
 
 
-class _Landmarks(Module):
+class Landmarks(Module):
     kernel: KernelFunction
     points: Float[Array, "rank d"]
     whitener: Float[Array, "rank rank"]
@@ -33,7 +34,7 @@ class _Landmarks(Module):
 
 class _OfState(StateFeatures):
     inner: StateFeatures
-    landmarks: _Landmarks
+    landmarks: Landmarks
 
     def __call__(self, state: Array) -> Array:
         return self.landmarks(self.inner(state))
@@ -41,7 +42,7 @@ class _OfState(StateFeatures):
 
 class _OfPair(Module):
     inner: Any
-    landmarks: _Landmarks
+    landmarks: Landmarks
 
     def __call__(self, state: Array, action: Array) -> Array:
         return self.landmarks(jnp.ravel(jnp.asarray(self.inner(state, action), float)))
@@ -72,16 +73,41 @@ def approximate(
     rank = rank or max(min(_RANK, _FEATURE_BUDGET // rows), _LEAST_RANK)
     if rank > _MOST_RANK:
         raise InputError(f"rank is {rank:,}; the limit is {_MOST_RANK:,}.")
-    # Golden-ratio quantiles of the rows are spread evenly, and cannot fall in step with the episode length.
-    cumulative = jnp.cumsum(weight)
-    points = seen[jnp.searchsorted(cumulative, (0.5 + _GOLDEN * jnp.arange(rank)) % 1 * cumulative[-1])]
+    points = spread_rows(seen, weight, rank)
     if by_state and isinstance(kernel, SameAction):
         kernel, points = kernel.on_states, points[:, :-1]
     roots, status = kernel_roots(kernel, points)
-    landmarks = _Landmarks(kernel, points, roots.whitener)
+    landmarks = Landmarks(kernel, points, roots.whitener)
     if not task.is_continuous:
         return _Nystrom(map_blocks(jax.vmap(landmarks), features)), status
     return _Nystrom(_OfState(features, landmarks) if by_state else _OfPair(features, landmarks)), status
+
+
+def spread_rows(rows: Float[Array, "n d"], weight: Float[Array, " n"], count: int) -> Float[Array, "count d"]:
+    """Choose rows at golden-ratio quantiles, which are spread evenly and cannot fall in step with the episodes."""
+    cumulative = jnp.cumsum(weight)
+    return rows[jnp.searchsorted(cumulative, (0.5 + _GOLDEN * jnp.arange(count)) % 1 * cumulative[-1])]
+
+
+def greedy_landmarks(
+    kernel: KernelFunction, candidates: Float[Array, "n d"], rank: int
+) -> tuple[Landmarks, Array, Any]:
+    """Choose each landmark where the others explain least (pivoted Cholesky).
+
+    Returns the feature map, the largest share of a candidate's variance that it misses, and the status.
+    """
+    variance = jax.vmap(kernel)(candidates, candidates).astype(float)
+
+    def add(carry: tuple[Array, Array], row: Array) -> tuple[tuple[Array, Array], Array]:
+        factor, left = carry
+        index = left.argmax()
+        column = kernel.gram(candidates[index][None], candidates)[0] - matmul(factor[:, index], factor)
+        column *= jnp.where(left[index] > 1e-6 * variance[index], jax.lax.rsqrt(left[index]), 0)
+        return (factor.at[row].set(column), (left - column**2).at[index].set(0)), index
+
+    (_, left), chosen = scan_steps(add, (jnp.zeros((rank, len(candidates))), variance), jnp.arange(rank), rank)
+    roots, status = kernel_roots(kernel, candidates[chosen])
+    return Landmarks(kernel, candidates[chosen], roots.whitener), safe_divide(left, variance).max(), status
 
 
 def kernel_roots(kernel: KernelFunction, points: Float[Array, "n d"]) -> tuple[Roots, Any]:

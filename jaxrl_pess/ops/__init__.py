@@ -4,12 +4,14 @@ from jaxrl_pess.ops.alias import alias_draw, alias_table
 from jaxrl_pess.ops.batch import batch
 from jaxrl_pess.ops.bits import keys, random_bits, to_uniform
 from jaxrl_pess.ops.bonus import count_bonus, elliptical_bonus, explained_variance
+from jaxrl_pess.ops.gamma import dirichlet, log_gamma
 from jaxrl_pess.ops.induction import backward_induction, greedy
 from jaxrl_pess.ops.mirror import mirror_step
 from jaxrl_pess.ops.packed import packed_inverse, packed_outer, packed_quadratic, unpack
 from jaxrl_pess.ops.ridge import ridge_factor, ridge_gram, ridge_solve, whitener
 from jaxrl_pess.ops.spectral import psd_roots
 from jaxrl_pess.ops.tally import sum_by, tally
+from jaxrl_pess.ops.transport import least_expectation, worst_rows
 
 __all__ = [
     "alias_draw",
@@ -17,10 +19,13 @@ __all__ = [
     "backward_induction",
     "batch",
     "count_bonus",
+    "dirichlet",
     "elliptical_bonus",
     "explained_variance",
     "greedy",
     "keys",
+    "least_expectation",
+    "log_gamma",
     "mirror_step",
     "packed_inverse",
     "packed_outer",
@@ -35,4 +40,5 @@ __all__ = [
     "to_uniform",
     "unpack",
     "whitener",
+    "worst_rows",
 ]

@@ -1,0 +1,57 @@
+"""What the algorithms of Uehara and Sun share: fit a class, learn on its nodes, and hand the result out."""
+
+import abc
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxrl_pess.core.dataset import Dataset
+from jaxrl_pess.core.interfaces import Algorithm
+from jaxrl_pess.core.module import field, replace
+from jaxrl_pess.core.planning import floor_infeasible
+from jaxrl_pess.core.solution import Kind, Solution
+from jaxrl_pess.core.status import InputError
+from jaxrl_pess.core.task import Task
+from jaxrl_pess.models import GP, Fit, ModelClass, Tabular
+from jaxrl_pess.ops.arrays import matmul
+
+# Where a policy is extrapolated through its logarithm, an action that it never takes counts as this likely.
+_RARE = 1e-6
+
+
+class Learned(NamedTuple):
+    solution: Solution
+    probabilities: Float[Array, "H S A"]
+    """The policy on the fit's states or nodes."""
+
+
+class ModelBased(Algorithm):
+    """An algorithm that knows a model class only through its `Fit`."""
+
+    model: ModelClass | None
+    """None stands for `Tabular()`, or with continuous states for `GP()`."""
+    is_cautious: bool = field(static=True)
+    """Whether learned rewards are penalised and unlogged actions avoided. A paper's listing does neither."""
+
+    def __check_init__(self) -> None:
+        if not isinstance(self.model, ModelClass | None):
+            raise InputError(f"{self.model!r} is no model class; give models.Tabular() or the like.")
+
+    @abc.abstractmethod
+    def learn(self, fit: Fit, key: Array | None) -> Learned: ...
+
+    def run(self, task: Task, data: Dataset, key: Array | None) -> Solution:
+        fit = (self.model or (GP() if task.is_continuous else Tabular())).fit(task, data, self.is_cautious)
+        solution = fit.publish(*self.learn(fit, key))
+        return replace(solution, status=jnp.where(fit.status == 0, solution.status, fit.status))
+
+
+def learned(fit: Fit, probabilities: Array, v: Array, q: Array, kind: Kind, scores: Any = None, **more: Any) -> Learned:
+    """Put a policy on the fit's states together with its values."""
+    assert fit.task.initial is not None
+    policy = fit.policy(probabilities, jnp.log(probabilities + _RARE) if scores is None else scores)
+    fields: Any = {"policy": policy, "status": jnp.int32(0), "route": fit.route} | more
+    return Learned(
+        Solution(matmul(fit.task.initial, v[0]), v, floor_infeasible(fit.task, q), kind=kind, **fields), probabilities
+    )

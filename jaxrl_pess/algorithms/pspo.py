@@ -1,0 +1,137 @@
+"""Policy optimisation with posterior sampling (Uehara and Sun, section 5)."""
+
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from jaxrl_pess.algorithms.model_based import Learned, ModelBased, learned
+from jaxrl_pess.core import inputs
+from jaxrl_pess.core.mdp import MDP
+from jaxrl_pess.core.module import field, replace
+from jaxrl_pess.core.planning import plan, values_under
+from jaxrl_pess.core.policy import Mixture, Policy
+from jaxrl_pess.core.status import InputError
+from jaxrl_pess.models import Fit, ModelClass
+from jaxrl_pess.ops.induction import scan_steps
+from jaxrl_pess.ops.mirror import mirror_step
+
+_STEP_SIZE = 100.0
+_MOST_MIXTURE_ENTRIES = 2**29
+
+
+class _MirrorAscent(ModelBased):
+    """π ∝ π·exp(step_size·advantage), from the uniform policy, in the model that each iteration is given."""
+
+    valuations: ClassVar[int]
+    """The further iterations, with no update, over which the last iterate's value is averaged."""
+
+    iterations: int = field(static=True)
+    step_size: Any
+    draws: int = field(static=True)
+    mixture: bool = field(static=True)
+
+    def model_for(self, fit: Fit, key: Array) -> MDP:
+        return fit.sample(key)
+
+    def learn(self, fit: Fit, key: Array | None) -> Learned:
+        eligible, count = fit.eligible(self.is_cautious), self.iterations + (1 if self.mixture else self.valuations)
+        if self.mixture and self.iterations * eligible.size > _MOST_MIXTURE_ENTRIES:
+            raise InputError(f"A mixture holds at most {_MOST_MIXTURE_ENTRIES:,} probabilities. Use the last iterate.")
+        step_size = _STEP_SIZE / fit.task.reward_span if self.step_size is None else self.step_size
+
+        def iterate(carry: tuple[Array, Any], at: tuple[Array, Array, Array]) -> tuple[tuple[Array, Any], Any]:
+            (log_policy, totals), (keys, updates, share) = carry, at
+
+            def values(key: Array) -> tuple[Array, Array]:
+                return values_under(self.model_for(fit, key), Policy(jnp.exp(log_policy)))
+
+            v, q = values(keys[0]) if self.draws == 1 else (x.mean(axis=0) for x in jax.vmap(values)(keys))
+            log_policy = mirror_step(log_policy, q - v[..., None], updates * step_size)
+            return (log_policy, (totals[0] + share * v, totals[1] + share * q)), log_policy if self.mixture else None
+
+        # A draw is independent of the policy that it values, so these averages estimate posterior means.
+        number = np.arange(count)
+        is_valued = number >= (1 if self.mixture else self.iterations)
+        schedule = (jnp.asarray(x, float) for x in (number < self.iterations, is_valued / is_valued.sum()))
+        keys = jax.random.split(_required(key), (count, self.draws))
+        start = jax.nn.log_softmax(jnp.where(eligible, 0.0, -jnp.inf).astype(float))
+        totals = jnp.zeros(eligible.shape[:2]), jnp.zeros(eligible.shape)
+        (last, (v, q)), iterates = scan_steps(iterate, (start, totals), (keys, *schedule), count)
+
+        def finite(log_policy: Array) -> Array:
+            return jnp.where(eligible, log_policy, jnp.where(eligible, log_policy, 0).min(axis=-1, keepdims=True) - 10)
+
+        more: Any = {"route": fit.sampling_route}
+        if self.mixture:
+            more["policy"] = Mixture(jax.vmap(lambda x: fit.policy(jnp.exp(x), finite(x)))(iterates[:-1]))
+        return learned(fit, jnp.exp(last), v, q, "estimate", finite(last), **more)
+
+
+class PSPO(_MirrorAscent):
+    """PS-PO with defaults that need no tuning. It needs a key. The value estimates the policy's posterior mean value.
+
+    Args:
+        model: By default `Tabular()`, or `GP()` if states are continuous.
+        step_size: By default 100 over the range of one reward.
+        draws: Posterior draws in each iteration, whose advantages are averaged.
+        mixture: Return the uniform `Mixture` of the iterates, not the last.
+    """
+
+    valuations: ClassVar[int] = 4
+
+    def __init__(
+        self,
+        model: ModelClass | None = None,
+        *,
+        iterations: int = 100,
+        step_size: Any = None,
+        draws: int = 1,
+        mixture: bool = False,
+    ) -> None:
+        self.model, self.is_cautious, self.mixture = model, True, bool(mixture)
+        self.iterations, self.draws = inputs.as_count("iterations", iterations), inputs.as_count("draws", draws)
+        self.step_size = None if step_size is None else inputs.as_positive("step_size", step_size)
+
+    @staticmethod
+    def paper(model: ModelClass, *, iterations: int, step_size: Any, draws: int = 1, mixture: bool = False) -> "PSPO":
+        """Return Algorithm 2 to the letter. Its theorem needs a step size below 1/(2H)."""
+        algorithm = PSPO(model, iterations=iterations, step_size=step_size, draws=draws, mixture=mixture)
+        return replace(algorithm, is_cautious=False)
+
+
+class PolicyGradient(_MirrorAscent):
+    """PS-PO's updates in the estimated model alone: the baseline of section 5.1. Its value errs upwards."""
+
+    valuations: ClassVar[int] = 1
+
+    def __init__(self, model: ModelClass | None = None, *, iterations: int = 100, step_size: Any = None) -> None:
+        self.model, self.is_cautious, self.draws, self.mixture = model, False, 1, False
+        self.iterations = inputs.as_count("iterations", iterations)
+        self.step_size = None if step_size is None else inputs.as_positive("step_size", step_size)
+
+    def model_for(self, fit: Fit, key: Array) -> MDP:
+        return fit.estimate()
+
+    def learn(self, fit: Fit, key: Array | None) -> Learned:
+        solution, probabilities = super().learn(fit, jax.random.key(0))  # no draw uses the key
+        return Learned(replace(solution, route=fit.route), probabilities)
+
+
+class OneSample(ModelBased):
+    """Plan in one posterior draw: the warm-up of section 5.2.1. It needs a key. Its value errs upwards."""
+
+    def __init__(self, model: ModelClass | None = None) -> None:
+        self.model, self.is_cautious = model, False
+
+    def learn(self, fit: Fit, key: Array | None) -> Learned:
+        best: Any = plan(fit.sample(_required(key)))
+        return learned(fit, best.policy.table, best.v, best.q, "estimate", route=fit.sampling_route)
+
+
+def _required(key: Array | None) -> Array:
+    if key is None:
+        raise InputError("This algorithm draws from a posterior. Call solve(..., key=jax.random.key(0)) or the like.")
+    return key

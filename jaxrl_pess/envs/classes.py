@@ -1,0 +1,113 @@
+"""A random model class of each kind, with a true model drawn from its prior. Learners are told the rewards."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from jaxrl_pess.core import inputs
+from jaxrl_pess.core.mdp import MDP
+from jaxrl_pess.core.task import Task
+from jaxrl_pess.estimators import RBF
+from jaxrl_pess.models import GP, KNR, Finite, Grid, LinearMixture, LowRank, Regulator
+from jaxrl_pess.models.grid import DEFAULT_SIZES
+from jaxrl_pess.ops.arrays import matmul
+from jaxrl_pess.ops.gamma import dirichlet
+
+_SPARSE = 0.3
+_START_STATES = 16
+
+
+def random_finite(
+    key: Array, states: int, actions: int, horizon: int, members: int = 64, *, share: Any = 0.1
+) -> tuple[MDP, Finite]:
+    """Return variants of one random model, each with about `share` of its pairs drawn again, and one of them."""
+    keys, count = jax.random.split(key, 4), inputs.as_count("members", members)
+    differs = jax.random.bernoulli(keys[0], inputs.as_share("share", share), (count, states, actions, 1))
+    common, own = _laws(keys[1], 1, states, actions, states), _laws(keys[2], count, states, actions, states)
+    return _with_truth(keys[3], Finite(jnp.where(differs, own, common)), states, actions, horizon)
+
+
+def random_mixture(
+    key: Array, states: int, actions: int, horizon: int, dimension: int = 4
+) -> tuple[MDP, LinearMixture]:
+    """Return a mixture of `dimension` random models, and the class of their mixtures."""
+    keys = jax.random.split(key)
+    return _with_truth(
+        keys[0], LinearMixture(_laws(keys[1], dimension, states, actions, states)), states, actions, horizon
+    )
+
+
+def random_bilinear(
+    key: Array, states: int, actions: int, horizon: int, dimension: int = 3
+) -> tuple[MDP, LinearMixture]:
+    """Return a model with `dimension` features of the pair and of the next state, and its bilinear class."""
+    keys = jax.random.split(key, 3)
+    model = LinearMixture.bilinear(_laws(keys[0], states, actions, dimension), _laws(keys[1], dimension, states))
+    return _with_truth(keys[2], model, states, actions, horizon)
+
+
+def random_low_rank(
+    key: Array, states: int, actions: int, horizon: int, rank: int = 3, candidates: int = 8
+) -> tuple[MDP, LowRank]:
+    """Return a latent-variable model, and a class with this many `candidates` in each of Φ and Ψ."""
+    keys = jax.random.split(key, 3)
+    model = LowRank(_laws(keys[0], candidates, states, actions, rank), _laws(keys[1], candidates, rank, states))
+    return _with_truth(keys[2], model, states, actions, horizon)
+
+
+def random_knr(
+    key: Array, dimension: int, actions: int, horizon: int, features: int = 4, *, noise: Any = 0.3
+) -> tuple[Regulator, KNR]:
+    """Return a regulator with `features` random cosines for each action, and its class."""
+    keys, count = jax.random.split(key, 3), inputs.as_count("features", features)
+    frequencies = jax.random.normal(keys[0], (inputs.as_count("dimension", dimension), count)) / dimension**0.5
+    phases = jax.random.uniform(keys[1], (count,), maxval=2 * jnp.pi)
+    cosines = jax.tree_util.Partial(_cosines, frequencies, phases, jnp.eye(inputs.as_count("actions", actions)))
+    return _with_regulator(
+        keys[2], KNR(cosines, noise, scale=0.7, space=_box(dimension, noise)), dimension, actions, horizon
+    )
+
+
+def random_gp(
+    key: Array, dimension: int, actions: int, horizon: int, *, lengthscale: Any = 1.0, noise: Any = 0.3
+) -> tuple[Regulator, GP]:
+    """Return a regulator drawn from a Gaussian process with an RBF kernel, and its class."""
+    model = GP(RBF(lengthscale), noise, scale=0.5, space=_box(inputs.as_count("dimension", dimension), noise))
+    return _with_regulator(key, model, dimension, actions, horizon)
+
+
+def _laws(key: Array, *shape: int) -> Array:
+    return dirichlet(key, jnp.full([inputs.as_count("Each size", size) for size in shape], _SPARSE, float))
+
+
+def _with_truth(key: Array, model: Any, states: int, actions: int, horizon: int) -> tuple[Any, Any]:
+    """Rewards depend mostly on the state, so that a good policy needs the dynamics. Episodes start in state 0."""
+    keys = jax.random.split(key, 3)
+    rewards = 0.9 * jax.random.uniform(keys[0], (states, 1)) + 0.1 * jax.random.uniform(keys[1], (states, actions))
+    return model.draw(keys[2], Task(horizon, states, actions, rewards=rewards, initial=jnp.arange(states) == 0)), model
+
+
+def _with_regulator(key: Array, model: Any, dimension: int, actions: int, horizon: int) -> tuple[Any, Any]:
+    """The reward is a bump around a goal near 0, and episodes start near 0."""
+    keys = jax.random.split(key, 3)
+    goal, starts = (
+        0.5 * jax.random.normal(k, shape)
+        for k, shape in [(keys[0], (dimension,)), (keys[1], (_START_STATES, dimension))]
+    )
+    task = Task(horizon, None, actions, rewards=jax.tree_util.Partial(_bump, goal), initial=starts)
+    return model.draw(keys[2], task), model
+
+
+def _box(dimension: int, noise: Any) -> Grid | None:
+    reach = 2.2 + 4 * inputs.as_positive("noise", noise)
+    return Grid(-reach, reach, {1: 48, 2: 20, 3: 14}[dimension]) if dimension in DEFAULT_SIZES else None
+
+
+def _cosines(frequencies: Array, phases: Array, actions: Array, state: Array, action: Array) -> Array:
+    return jnp.kron(actions[action], jnp.cos(matmul(state, frequencies) + phases)) / len(phases) ** 0.5
+
+
+def _bump(goal: Array, state: Array, action: Array) -> Array:
+    return jnp.exp(-2 * jnp.mean((state - goal) ** 2))

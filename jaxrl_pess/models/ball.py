@@ -1,0 +1,94 @@
+"""The paper's confidence set when every pair has a law of its own: Σ share·‖P − P̂‖₁² ≤ radius."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from jaxrl_pess.core.dynamics import Matrix, Operator
+from jaxrl_pess.core.mdp import MDP
+from jaxrl_pess.core.module import replace
+from jaxrl_pess.models.base import ConfidenceSet
+from jaxrl_pess.models.counted import check_entries
+from jaxrl_pess.ops.arrays import safe_divide, safe_sqrt
+from jaxrl_pess.ops.transport import least_expectation, worst_rows
+
+_MOST_SEARCHED_ENTRIES = 2**21
+_MOST_TRAPS, _RANDOM_STARTS = 60, 4
+
+
+class _Robust(Operator):
+    centre: Matrix
+    distance: Float[Array, "#H S*A"]
+    possible: Bool[Array, "1 M"]
+
+    def expect(self, values: Array) -> Array:
+        worth = _never_chosen(self.centre.outcome_values(values), self.possible)
+        return least_expectation(self.centre.probability, worth, self.distance).reshape(self.num_states, -1)
+
+
+class RowBall(ConfidenceSet):
+    """The parameters are the rows of probabilities themselves."""
+
+    estimate: MDP
+    share: Float[Array, "#H S*A"]
+    possible: Bool[Array, " M"]
+    """The outcomes that a member may use."""
+
+    @property
+    def _matrix(self) -> Matrix:
+        assert isinstance(self.estimate.dynamics, Matrix)
+        return self.estimate.dynamics
+
+    def centre(self) -> Array:
+        return self._matrix.probability
+
+    def model(self, parameters: Array) -> MDP:
+        return replace(self.estimate, dynamics=replace(self._matrix, probability=parameters))
+
+    def distance(self, parameters: Array) -> Array:
+        return jnp.sum(self.share * jnp.abs(parameters - self.centre()).sum(axis=-1) ** 2)
+
+    def oracle(self, parameters: Array, gradient: Array) -> Array:
+        check_entries(parameters.size, _MOST_SEARCHED_ENTRIES)
+        rows, cost = (jax.lax.collapse(x, 0, 2) for x in (self.centre(), _never_chosen(gradient, self.possible)))
+        return worst_rows(rows, cost, self.share.ravel(), self.radius).reshape(parameters.shape)
+
+    @property
+    def num_starts(self) -> int:
+        return min(self.estimate.num_states, _MOST_TRAPS) + _RANDOM_STARTS
+
+    def start(self, key: Array, index: Array) -> Array:
+        """Local minima are traps: a poor state that is made hard to leave. Most starts build one, the poorest first."""
+        states, (_, pairs, outcomes) = self.estimate.num_states, self.centre().shape
+        trap = jnp.argsort(self.estimate.mean_rewards.max(axis=(0, 2)))[index % states]
+        one_step = jax.tree.map(lambda x: x[0], self._matrix)
+        leads_in = one_step.outcome_values(jax.nn.one_hot(trap, states))
+        pull = jnp.where(jnp.arange(pairs) // (pairs // states) == trap, 1, 0.03)[:, None] * leads_in[None]
+        noise = jax.random.normal(jax.random.fold_in(key, index), (pairs, outcomes))
+        cost = jnp.where(index < self.num_starts - _RANDOM_STARTS, -pull, noise)
+        return self.oracle(self.centre(), jnp.broadcast_to(cost, self.centre().shape))
+
+    def relaxed(self) -> MDP:
+        robust = _Robust(self.estimate.num_states, self._matrix, l1_reach(self.share, self.radius), self.possible[None])
+        return replace(self.estimate, dynamics=robust)
+
+    def deviation(self) -> Array:
+        return l1_reach(self.share, self.radius).reshape(len(self.share), self.estimate.num_states, -1)
+
+
+def l1_reach(share: Array, radius: Any) -> Array:
+    """Return how far one pair can move if it spends the whole budget."""
+    return jnp.where(share > 0, jnp.minimum(safe_sqrt(safe_divide(radius, share)), 2), 2)
+
+
+def concentration_radius(count: Array, outcomes: Any, failure_probability: Any) -> Array:
+    """Return a radius that holds if next states are independent given the pairs; docs/model-based.md derives it."""
+    mean_square = jnp.minimum(outcomes - 1, 4 * count).sum()
+    return (jnp.sqrt(mean_square) + jnp.sqrt(-8 * jnp.log(failure_probability))) ** 2 / count.sum()
+
+
+def _never_chosen(cost: Array, possible: Array) -> Array:
+    """Only the last outcome, ending, can be impossible. At the first one's cost it loses every tie."""
+    return jnp.where(jnp.broadcast_to(possible, cost.shape), cost, cost[..., :1])

@@ -1,0 +1,137 @@
+"""What PS-PO and CPPO know of a model class. Every model is an `MDP`, on nodes if states are continuous."""
+
+import abc
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxrl_pess.core.dataset import Dataset
+from jaxrl_pess.core.mdp import MDP
+from jaxrl_pess.core.module import Module
+from jaxrl_pess.core.policy import Policy
+from jaxrl_pess.core.simulator import Simulator
+from jaxrl_pess.core.solution import RadiusKind, Route, Solution
+from jaxrl_pess.core.task import Task
+
+
+class ConfidenceSet(Module):
+    """The models within `radius` of the estimate, each given by an array of parameters."""
+
+    is_finite: ClassVar[bool] = False
+    """If so, `starts` lists every member. If not, the parameters form a convex set."""
+
+    radius: Float[Array, ""]
+
+    @abc.abstractmethod
+    def centre(self) -> Array:
+        """Return the parameters of the estimate."""
+
+    @abc.abstractmethod
+    def model(self, parameters: Array) -> MDP: ...
+
+    @abc.abstractmethod
+    def distance(self, parameters: Array) -> Float[Array, ""]:
+        """Return what the radius limits."""
+
+    def oracle(self, parameters: Array, gradient: Array) -> Array:
+        """Return the member that minimises Σ gradient·parameters. An inexact oracle starts from `parameters`."""
+        return parameters
+
+    @property
+    def num_starts(self) -> int:
+        return 8
+
+    def start(self, key: Array, index: Int[Array, ""]) -> Array:
+        """Return one of `num_starts` members from which to search."""
+        return self.oracle(self.centre(), jax.random.normal(jax.random.fold_in(key, index), self.centre().shape))
+
+    @abc.abstractmethod
+    def relaxed(self) -> MDP:
+        """Return a model whose every backup is at most that of every member, each pair taking its own worst."""
+
+    @abc.abstractmethod
+    def deviation(self) -> Float[Array, "#H S A"]:
+        """Return, for each pair, a bound on the L1 distance from the estimate to any member."""
+
+
+class Fit(Module):
+    """What a class makes of one log."""
+
+    task: Task
+    """The task on finitely many states or nodes, with a start distribution, and known rewards if it has them."""
+    covered: Bool[Array, "#H S A"]
+    """The pairs of which the log says something."""
+    status: Any
+
+    @property
+    def route(self) -> Route:
+        return "exact"
+
+    @property
+    def sampling_route(self) -> Route:
+        return self.route
+
+    @abc.abstractmethod
+    def estimate(self) -> MDP:
+        """Return the model of greatest likelihood."""
+
+    @abc.abstractmethod
+    def sample(self, key: Array) -> MDP:
+        """Draw a model from the posterior."""
+
+    @abc.abstractmethod
+    def confidence_set(self, radius: Any) -> ConfidenceSet: ...
+
+    @abc.abstractmethod
+    def radius(self, key: Array, failure_probability: Any) -> tuple[Array, RadiusKind]:
+        """Return a radius from the data, meant to reach the true model except with this probability."""
+
+    def pair_radius(self, key: Array, failure_probability: Any) -> tuple[Array, RadiusKind]:
+        """Like `radius`, where it is enough that `relaxed` and `deviation` hold for the true model."""
+        return self.radius(key, failure_probability)
+
+    @abc.abstractmethod
+    def corollary_radius(self, failure_probability: Any, constant: Any) -> Array:
+        """Return the ξ of the class's theorem or corollary in Uehara and Sun."""
+
+    def policy(self, probabilities: Float[Array, "H S A"], scores: Float[Array, "H S A"]) -> Any:
+        """Return the policy to hand out. `scores` are the probabilities' logarithms, which can be extrapolated."""
+        return Policy(probabilities, advised=jnp.broadcast_to(self.advised, probabilities.shape[:2]))
+
+    def publish(self, solution: Solution, probabilities: Float[Array, "H S A"]) -> Solution:
+        """Finish a solution that was found on the nodes."""
+        return solution
+
+    @property
+    def advised(self) -> Bool[Array, "#H S"]:
+        return (self.covered if self.task.feasible is None else self.covered & self.task.feasible[None]).any(axis=-1)
+
+    def eligible(self, is_cautious: bool) -> Bool[Array, "H S A"]:
+        """Return the actions to choose from. Caution keeps to covered ones, unless the rewards are known."""
+        task = self.task
+        allowed = jnp.ones((task.horizon, task.num_states, task.num_actions), bool)
+        if is_cautious and task.rewards is None:
+            allowed &= self.covered | ~self.advised[..., None]
+        return allowed if task.feasible is None else allowed & task.feasible[None]
+
+
+class ModelClass(Module):
+    """A set of transition models, with a prior on it."""
+
+    @abc.abstractmethod
+    def fit(self, task: Task, data: Dataset, is_cautious: bool = True) -> Fit:
+        """Learn from one log. Rewards that the task lacks are learned: with caution, less a penalty for their noise."""
+
+    @abc.abstractmethod
+    def draw(self, key: Array, task: Task) -> MDP | Simulator:
+        """Draw a true model from the prior. The task gives its rewards and its start."""
+
+    def num_rivals(self, task: Task) -> int | None:
+        """Return how many rivals attain the concentrability coefficient, if finitely many do."""
+        return None
+
+    def rival(self, key: Array, truth: Any, index: Int[Array, ""]) -> MDP | Simulator:
+        """Return a member to compare with the true model."""
+        return self.draw(jax.random.fold_in(key, index), truth.task)

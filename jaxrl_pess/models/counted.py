@@ -1,0 +1,123 @@
+"""What the classes on finitely many states share: a log's counts, and rewards learned from it."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float
+
+from jaxrl_pess.core import inputs
+from jaxrl_pess.core.dataset import Dataset
+from jaxrl_pess.core.dynamics import Dense
+from jaxrl_pess.core.experience import Experience, arrange, check_steps, count_transitions, map_steps
+from jaxrl_pess.core.mdp import MDP
+from jaxrl_pess.core.module import replace
+from jaxrl_pess.core.pairs import from_pairs
+from jaxrl_pess.core.status import InputError, Status, require
+from jaxrl_pess.core.task import Task
+from jaxrl_pess.estimators import Table
+from jaxrl_pess.ops.arrays import safe_divide, safe_sqrt
+from jaxrl_pess.ops.tally import sum_by
+
+MOST_ENTRIES = 2**26
+
+
+class Counted(NamedTuple):
+    """A log as a class without endings sees it."""
+
+    task: Task
+    counts: Float[Array, "S*A S"]
+    rewards: Float[Array, "#H S A"]
+    covered: Bool[Array, "1 S A"]
+    status: Any
+
+    @property
+    def share(self) -> Float[Array, " S*A"]:
+        return safe_divide(self.counts.sum(axis=1), self.counts.sum())
+
+
+def count_for_class(task: Task, data: Dataset, is_cautious: bool, shape: tuple[int, ...] | None) -> Counted:
+    """Count a log for a stationary class of `shape` (S, A), which ties the pairs together."""
+    if shape not in (None, (task.num_states, task.num_actions)):
+        raise InputError(f"The class has (states, actions) {shape} and the task {task.num_states, task.num_actions}.")
+    if not task.stationary:
+        raise InputError("This class has one law for all steps, but the task varies by step. Use Tabular().")
+    counts = transition_counts(task, data)[0]
+    rewards, logged = learn_rewards(task, data, is_cautious)
+    status = require(counts[:, task.num_states :].sum() == 0, Status.ZERO_LIKELIHOOD)
+    covered = logged | (task.rewards is not None)
+    return Counted(with_start(task, data), counts[:, : task.num_states], rewards, covered, status)
+
+
+def is_pooled(task: Task, data: Dataset) -> bool:
+    pooled = task.stationary or not data.timed
+    check_steps(task, data, pooled)
+    return pooled
+
+
+def transition_counts(task: Task, data: Dataset) -> Float[Array, "#H S*A outcomes"]:
+    """Count each pair's next states, and in a last column its endings if the log marks any."""
+    pooled = is_pooled(task, data)
+    check_entries((1 if pooled else task.horizon) * task.num_pairs * task.num_states, MOST_ENTRIES)
+    counts = count_transitions(task, data, pooled=pooled).transitions
+    return jax.vmap(lambda step: jax.lax.collapse(from_pairs(step.T, task.num_states), 0, 2))(counts)
+
+
+def check_entries(entries: int, most: int) -> None:
+    if entries > most:
+        raise InputError(
+            f"This needs tables of {entries:,} transition probabilities; the limit is {most:,}. "
+            "PEVI() and PSPO(Tabular()) need none."
+        )
+
+
+def learn_rewards(task: Task, data: Dataset, is_cautious: bool) -> tuple[Float[Array, "#H S A"], Bool[Array, "#H S A"]]:
+    """Return the task's rewards or else the logged means, and which pairs were logged.
+
+    An unlogged pair pays the least that is possible. Caution subtracts √(ln A) standard errors, as `PEVI()` does.
+    """
+    (low, high), zeros = task.reward_range, jnp.zeros(task.num_states)
+
+    def of_step(rows: Experience) -> tuple[Array, Array]:
+        least = jnp.minimum(rows.least(zeros), high)
+        mean, _, count, squares, freedom = Table().predict(0.0, rows.targets(zeros, least))
+        # What is left of a difference of sums at the level of their rounding is no noise.
+        squares = jnp.where(squares > 16 * jnp.finfo(mean.dtype).eps * jnp.sum(count * mean**2), squares, 0)
+        spread = jnp.where(freedom > 0, safe_sqrt(safe_divide(squares, freedom)), (high - low) / 2)
+        penalty = is_cautious * math.sqrt(math.log(task.num_actions)) * spread * safe_sqrt(safe_divide(1, count))
+        rewards = jnp.where(count > 0, jnp.clip(least + mean - penalty, low, high), low)
+        return from_pairs(rewards, task.num_states), from_pairs(count > 0, task.num_states)
+
+    learned, logged = map_steps(of_step, arrange(task, data, pooled=is_pooled(task, data)))
+    return learned if task.rewards is None else task.rewards, logged
+
+
+def with_start(task: Task, data: Dataset) -> Task:
+    """Give the task the log's start distribution, if it has none."""
+    if task.initial is not None:
+        return task
+    starts = sum_by(jnp.clip(data.state[:, 0], 0, task.num_states - 1), data.row_weight[:, 0], task.num_states)
+    return replace(task, initial=safe_divide(starts, starts.sum()))
+
+
+def true_model(task: Task, rows: Float[Array, "#H S*A S"], status: Any = 0) -> MDP:
+    """Return a model drawn from a prior. As in the paper, its task tells learners the rewards."""
+    if task.rewards is None or task.initial is None:
+        raise InputError("A prior is over transitions alone. Give the task `rewards` and `initial`.")
+    if rows.shape[1:] != (task.num_pairs, task.num_states):
+        raise InputError(f"The class does not have the task's {task.num_states} states and {task.num_actions} actions.")
+    return MDP.of(replace(task, status=task.status | status), Dense(task.num_states, rows), task.rewards)
+
+
+def read_distributions(name: str, given: ArrayLike, axes: str) -> tuple[Array, Any]:
+    """Return an array with a distribution along its last axis, and its status."""
+    array, names = inputs.as_floats(name, given), axes.split(", ")
+    if array.ndim != len(names) or 0 in array.shape or len(set(zip(names, array.shape, strict=True))) > len(set(names)):
+        raise InputError(f"{name} has shape {array.shape}; it must be [{axes}].")
+    status = require(
+        inputs.is_distribution(array.sum(-1), array.min(-1)),
+        Status.BAD_MODEL,
+        lambda *at: f"{name}{list(at)} sums to {array[at].sum():.6g}, or has a negative entry. Make it a distribution.",
+    )
+    return jnp.asarray(array), status

@@ -1,0 +1,154 @@
+"""P = θ·ψ(s, a, s′) for known ψ (Uehara and Sun, Definitions 2 and 3), with θ on a product of simplices."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+from jaxrl_pess.core import inputs
+from jaxrl_pess.core.dataset import Dataset
+from jaxrl_pess.core.mdp import MDP
+from jaxrl_pess.core.module import assemble
+from jaxrl_pess.core.solution import RadiusKind, Route
+from jaxrl_pess.core.status import InputError, Status, require
+from jaxrl_pess.core.task import Task
+from jaxrl_pess.models.base import ConfidenceSet, Fit, ModelClass
+from jaxrl_pess.models.counted import (
+    MOST_ENTRIES,
+    Counted,
+    check_entries,
+    count_for_class,
+    read_distributions,
+    true_model,
+)
+from jaxrl_pess.models.mixture_set import MixtureSet, mix
+from jaxrl_pess.ops.arrays import matmul, safe_divide
+from jaxrl_pess.ops.gamma import dirichlet
+from jaxrl_pess.ops.induction import scan_steps
+from jaxrl_pess.ops.ridge import ridge_gram
+from jaxrl_pess.ops.simplex import directions, interior_step, slice_sample
+
+_NEWTON_STEPS, _SWEEPS, _CALIBRATION_DRAWS = 50, 10, 99
+# With this barrier, in nats, the estimate's likelihood is the greatest for every purpose.
+_VANISHING_BARRIER = 1e-4
+
+
+class LinearMixture(ModelClass):
+    """An unknown mixture of known models.
+
+    Args:
+        bases: [d, S, A, S], the models.
+        prior: The Dirichlet concentration of their weights, at least 1, which keeps the posterior log-concave.
+    """
+
+    bases: Float[Array, "groups d S*A S"]
+    """Each group's weights sum to 1."""
+    prior: Any
+    status: Any
+
+    def __init__(self, bases: ArrayLike, prior: Any = 1.0) -> None:
+        table, status = read_distributions("bases", bases, "d, S, A, S")
+        self.bases, self.prior = jax.lax.collapse(table, 1, 3)[None], inputs.as_scalar("prior", prior)
+        self.status = status | _check(self.bases.shape, self.prior)
+
+    @staticmethod
+    def bilinear(features: ArrayLike, emissions: ArrayLike, prior: Any = 1.0) -> "LinearMixture":
+        """Return the class P(s′ | s, a) = Σᵢⱼ φᵢ(s, a)·θᵢⱼ·μⱼ(s′), in which each row of θ is a distribution.
+
+        Args:
+            features: φ, as [S, A, m], a distribution for each pair.
+            emissions: μ, as [d, S], distributions of the next state.
+        """
+        phi, status = read_distributions("features", features, "S, A, m")
+        mu, flags = read_distributions("emissions", emissions, "d, S")
+        gates, mu = jax.lax.collapse(phi, 0, 2).T, inputs.as_shape("emissions", mu, (len(mu), len(phi)))
+        prior = inputs.as_scalar("prior", prior)
+        status |= flags | _check((len(gates), len(mu), gates.shape[1], len(phi)), prior)
+        return assemble(LinearMixture, bases=gates[:, None, :, None] * mu[None, :, None], prior=prior, status=status)
+
+    def fit(self, task: Task, data: Dataset, is_cautious: bool = True) -> Fit:
+        groups, size, pairs, states = self.bases.shape
+        log = count_for_class(task, data, is_cautious, (states, pairs // states))
+        cells, counts = self.bases.reshape(groups * size, -1), log.counts.ravel()
+
+        def derivatives(point: Array) -> tuple[Array, Array]:
+            """Of the negative log likelihood."""
+            inverse = jnp.where(counts > 0, safe_divide(1, matmul(point.ravel(), cells)), 0)
+            return -matmul(cells, counts * inverse).reshape(point.shape), ridge_gram(
+                cells.T * inverse[:, None], counts, 0
+            )
+
+        def maximise(barrier: Array) -> Array:
+            def step(state: tuple[Array, Array], level: Array) -> tuple[tuple[Array, Array], None]:
+                return interior_step(*state, *derivatives(state[0]), level), None
+
+            levels = jnp.maximum(counts.sum() * 0.5 ** jnp.arange(_NEWTON_STEPS, dtype=float), barrier)
+            start = jnp.full((groups, size), 1 / size)
+            return scan_steps(step, (start, levels[0] / start), levels, _NEWTON_STEPS)[0][0]
+
+        # The mode under a barrier of `prior` is well inside the posterior, and its curvature has the posterior's shape.
+        best, mode = jax.vmap(maximise)(jnp.array([_VANISHING_BARRIER, self.prior]))
+        moves = directions(mode, derivatives(mode)[1], self.prior / mode**2)
+        gradient = derivatives(best)[0]
+        gap = jnp.sum(best * (gradient - gradient.min(axis=1, keepdims=True)))
+        status = log.status | require((counts == 0) | (cells.sum(axis=0) > 0), Status.ZERO_LIKELIHOOD)
+        status = jnp.where(status == 0, require(gap <= 0.1 + 1e-4 * counts.sum(), Status.NOT_CONVERGED), status)
+        status = jnp.where(self.status == 0, status, self.status)
+        return _MixtureFit(log.task, log.covered, status, self, log, best, mode, moves)
+
+    def draw(self, key: Array, task: Task) -> MDP:
+        weights = dirichlet(key, jnp.full(self.bases.shape[:2], self.prior, float))
+        return true_model(task, mix(self.bases, weights)[None], self.status)
+
+
+def _check(shape: tuple[int, ...], prior: Any) -> Any:
+    if shape[1] < 2:
+        raise InputError("A mixture needs at least 2 models to mix. With one, use plan.")
+    check_entries(shape[0] * shape[1] * shape[2] * shape[3], MOST_ENTRIES)
+    return require((prior >= 1) & (prior < jnp.inf), Status.BAD_SETTING, lambda: f"prior is {prior}; give at least 1.")
+
+
+class _MixtureFit(Fit):
+    model: LinearMixture
+    log: Counted
+    best: Float[Array, "groups d"]
+    mode: Float[Array, "groups d"]
+    moves: Float[Array, "free n"]
+
+    @property
+    def sampling_route(self) -> Route:
+        return "mcmc"
+
+    def estimate(self) -> MDP:
+        return self.confidence_set(0.0).model(self.best)
+
+    def sample(self, key: Array) -> MDP:
+        return self.confidence_set(0.0).model(self.sample_weights(key))
+
+    def sample_weights(self, key: Array) -> Float[Array, "groups d"]:
+        """Run a chain of its own for each draw, so that draws are independent."""
+        bases, counts = self.model.bases, self.log.counts
+
+        def along(point: Array, move: Array) -> Callable[[Array], Array]:
+            rate = jnp.where(counts > 0, safe_divide(mix(bases, move), mix(bases, point)), 0)
+            from_prior = self.model.prior - 1
+            return lambda t: jnp.sum(counts * jnp.log1p(t * rate)) + from_prior * jnp.log1p(t * move / point).sum()
+
+        return slice_sample(key, self.mode, self.moves, along, _SWEEPS)
+
+    def confidence_set(self, radius: Any) -> ConfidenceSet:
+        return MixtureSet(radius, self.log, self.model.bases, self.best)
+
+    def radius(self, key: Array, failure_probability: Any) -> tuple[Array, RadiusKind]:
+        """A quantile of the posterior's distance from the estimate, with an exponential tail beyond the draws."""
+        draws = jax.vmap(self.sample_weights)(jax.random.split(key, _CALIBRATION_DRAWS))
+        distances = jnp.sort(jax.vmap(self.confidence_set(0.0).distance)(draws))
+        rank = jnp.ceil((1 - failure_probability) * (len(draws) + 1)).astype(jnp.int32)
+        beyond = jnp.maximum(-jnp.log(failure_probability) / jnp.log(len(draws) + 1.0), 1)
+        return beyond * distances[jnp.minimum(rank, len(draws)) - 1], "calibrated"
+
+    def corollary_radius(self, failure_probability: Any, constant: Any) -> Array:
+        rows, norm = self.log.counts.sum(), len(self.best) ** 0.5
+        return constant * self.best.size * jnp.log(rows * norm / failure_probability) ** 2 / rows
