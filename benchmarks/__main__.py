@@ -14,7 +14,7 @@ def main() -> int:
         os.environ.pop(name, None)
     warnings.filterwarnings("ignore", message="infinite horizon solution methods")  # QuantEcon, at discount 1
 
-    names = ["tabular", "linear", "planning", "kernel", "continuous"]
+    names = ["tabular", "linear", "planning", "kernel", "continuous", "pspo", "cppo"]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--jobs", nargs="+", choices=names, default=names)
     parser.add_argument("--drawn", type=int, default=3, help="random shapes for each job, beside the fixed ones")
@@ -50,7 +50,8 @@ def _compare(names: list[str], seed: int, drawn: int) -> int:
         )
     print("\nGeometric means")
     for job, peer in dict.fromkeys((row.job, peer) for row in rows for peer in row.peer_microseconds):
-        print(f"{job:16}{statistics.geometric_mean(row.speedup(peer) for row in rows if row.job == job):7.2f}x {peer}")
+        speedups = [row.speedup(peer) for row in rows if row.job == job and peer in row.peer_microseconds]
+        print(f"{job:16}{statistics.geometric_mean(speedups):7.2f}x {peer}")
     return 0 if all(row.agrees for row in rows) else 1
 
 

@@ -31,6 +31,8 @@ class Job:
     peers: list[Peer]
     is_random: bool = False
     """Whether each side draws its own logs, so that only the mean answers can agree."""
+    is_search: bool = False
+    """Whether each side may stop at its own local optimum, so that answers need only be close on average."""
 
 
 def tabular_study(rng: np.random.Generator, S: int, A: int, H: int, K: int) -> Job:
@@ -143,6 +145,49 @@ def planning(rng: np.random.Generator, S: int, A: int, H: int) -> Job:
     return Job("planning", {"S": S, "A": A, "H": H}, datasets, lambda: jp.batch(value)(*ours), peers)
 
 
+def pspo(rng: np.random.Generator, S: int, A: int, H: int, iterations: int) -> Job:
+    """Run the paper's PS-PO from Dirichlet(1) on given logs, and return the last policy's chance of action 0."""
+    datasets = _datasets(iterations * S * A * (S + H), 10**8, most=2000, least=16)
+    logs, counts, task = _independent_logs(rng, datasets, S, A, H, rows=20 * S * A)
+    algorithm, R = jp.PSPO.paper(jp.models.Tabular(prior=1.0), iterations=iterations, step_size=0.03), task.rewards[0]
+
+    def chance(key: jax.Array, data: jp.Dataset) -> jax.Array:
+        return jp.solve(algorithm, task, data, key=key).policy.table[0, 0, 0]
+
+    theirs, keys = ((counts + 1).astype(np.float32), np.asarray(R, np.float32)), jp.keys(0, datasets)
+    peer = Peer(
+        "Numba", lambda n: yardsticks.pspo_numba(theirs[0][:n], theirs[1], H, iterations, 0.03)[:, 0, 0, 0], True
+    )
+    shape = {"S": S, "A": A, "H": H, "T": iterations}
+    return Job("PS-PO", shape, datasets, lambda: jp.batch(chance)(keys, logs), [peer], is_random=True)
+
+
+def cppo(rng: np.random.Generator, S: int, A: int, H: int) -> Job:
+    """Solve CPPO's max-min on given logs. SLSQP can do only tiny cases."""
+    is_tiny, radius = S * A * S <= 40, 0.05
+    datasets = _datasets(S * A * S * H, 400_000, most=256, least=16)
+    logs, counts, task = _independent_logs(rng, datasets, S, A, H, rows=20 * S * A)
+
+    def value(data: jp.Dataset) -> jax.Array:
+        return jp.solve(jp.CPPO(jp.models.Tabular(), radius), task, data).value
+
+    def slsqp(count: np.ndarray) -> float:
+        totals, R = count.sum(-1), np.asarray(task.rewards[0], float)
+        return yardsticks.cppo_slsqp(count / totals[..., None], totals / totals.sum(), radius, R, H)
+
+    peers = [Peer("SLSQP", lambda n: np.array([slsqp(count) for count in counts[:n]]), False)] * is_tiny
+    return Job("CPPO", {"S": S, "A": A, "H": H}, datasets, lambda: jp.batch(value)(logs), peers, is_search=True)
+
+
+def _independent_logs(rng: np.random.Generator, B: int, S: int, A: int, H: int, rows: int) -> tuple[Any, Any, Any]:
+    """Return logs of uniform pairs from one random model, their counts [B, S, A, S], and a task with known rewards."""
+    mdp = jp.MDP(rng.dirichlet(np.full(S, 0.3), (S, A)), rng.random((S, A)), np.eye(S)[0], H)
+    logs = jp.batch(lambda key: jp.collect_pairs(key, mdp, np.full((S, A), 1 / (S * A)), rows))(jp.keys(1, B))
+    counts = np.zeros((B, S, A, S))
+    np.add.at(counts, (np.arange(B)[:, None, None], logs.state, logs.action, logs.next_state), 1)
+    return logs, counts, jp.Task(H, S, A, rewards=mdp.rewards, initial=mdp.initial)
+
+
 # Each job's fixed shapes, and the ranges from which further ones are drawn.
 JOBS: dict[str, tuple[Callable[..., Job], list[tuple[int, ...]], list[tuple[int, int]]]] = {
     "tabular": (
@@ -158,6 +203,8 @@ JOBS: dict[str, tuple[Callable[..., Job], list[tuple[int, ...]], list[tuple[int,
     "planning": (planning, [(64, 8, 20)], [(8, 200), (2, 16), (5, 60)]),
     "kernel": (kernel_pevi, [(128, 4, 8, 4), (512, 4, 8, 4)], [(32, 600), (2, 6), (3, 10), (1, 8)]),
     "continuous": (continuous_pevi, [(16, 4, 10, 500), (64, 4, 10, 2000)], [(6, 100), (2, 8), (4, 20), (100, 3000)]),
+    "pspo": (pspo, [(32, 4, 16, 100)], [(5, 80), (2, 8), (5, 30), (50, 200)]),
+    "cppo": (cppo, [(2, 2, 3), (3, 2, 3), (4, 2, 4), (20, 4, 10)], [(5, 30), (2, 5), (3, 12)]),
 }
 
 

@@ -45,7 +45,10 @@ def scores(problem: Problem, episodes: int, algorithms: Sequence[jp.Algorithm], 
 
     def score(key: jax.Array) -> list[jax.Array]:
         data = jp.collect(key, mdp, logger, episodes)
-        gaps = [jp.suboptimality(mdp, jp.solve(algorithm, mdp.task, data).policy) for algorithm in algorithms]
+        gaps = [
+            jp.suboptimality(mdp, jp.solve(algorithm, mdp.task, data, key=jax.random.fold_in(key, 1)).policy)
+            for algorithm in algorithms
+        ]
         return [gap / jp.suboptimality(mdp, logger) for gap in gaps]
 
     return np.array(jp.batch(score)(jp.keys(0, replications)))

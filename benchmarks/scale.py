@@ -48,10 +48,20 @@ def _many_rows() -> Any:
     return market.value() - jp.rollout(jax.random.key(1), market, policy, 10_000).value
 
 
+def _sepsis_posterior() -> Any:
+    mdp, clinicians = jp.envs.icu_sepsis(horizon=50)
+    data = jax.block_until_ready(jp.collect(jax.random.key(0), mdp, clinicians, 10_000))
+    start = time.perf_counter()
+    policy = jp.solve(jp.PSPO(), mdp.task, data, key=jax.random.key(1)).check().policy
+    print(f"(The next solve alone, with its compilation: {time.perf_counter() - start:.1f} s)", flush=True)
+    return jp.suboptimality(mdp, policy)
+
+
 _RUNS: dict[str, Callable[[], Any]] = {
     "PEVI on 1,000,000 logs at S 32, A 4, H 16, K 256": _many_logs,
     "PEVI on 1,000 ICU-Sepsis logs of 10,000 episodes, H 50": _many_sepsis_logs,
     "Kernel PEVI on 1,000,000 rows of 4 coordinates, H 8": _many_rows,
+    "PS-PO on one ICU-Sepsis log of 10,000 episodes, H 50": _sepsis_posterior,
 }
 
 

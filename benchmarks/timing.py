@@ -37,7 +37,7 @@ def measure(job: Job) -> Row:
     first, ours = _timed(job.run)
     counts = [job.datasets if peer.uses_every_core else min(job.datasets, _ONE_CORE_DATASETS) for peer in job.peers]
     peers = [partial(peer.run, count) for peer, count in zip(job.peers, counts, strict=True)]
-    agrees = all([_agree(np.asarray(ours), run(), job.is_random) for run in peers])
+    agrees = all([_agree(np.asarray(ours), run(), job) for run in peers])
     # Taking turns spreads a noisy neighbour's effect over all sides.
     rounds = [[_timed(run)[0] for run in (job.run, *peers)] for _ in range(_REPEATS)]
     seconds, *peer_seconds = map(statistics.median, zip(*rounds, strict=True))
@@ -55,8 +55,10 @@ def _timed(run: Callable[[], Any]) -> tuple[float, Any]:
     return time.perf_counter() - start, result
 
 
-def _agree(ours: np.ndarray, theirs: np.ndarray, is_random: bool) -> bool:
-    if not is_random:
+def _agree(ours: np.ndarray, theirs: np.ndarray, job: Job) -> bool:
+    if job.is_search:
+        return bool(np.abs(ours[: len(theirs)] - theirs).mean() <= 2e-3)
+    if not job.is_random:
         return bool(np.allclose(ours[: len(theirs)], theirs, rtol=1e-3, atol=1e-3))
     standard_error = ours.std(dtype=float) * np.sqrt(1 / len(ours) + 1 / len(theirs))
     return bool(abs(ours.mean(dtype=float) - theirs.mean()) <= 5 * standard_error + 1e-4)

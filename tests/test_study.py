@@ -152,6 +152,9 @@ def test_a_spec_may_be_typed_loosely(tmp_path):
         ('{name="gambler", goal=4, horizon=3}', '"every-pair"', '{name="pevi-paper", penalty="bernstein"}'),
         ('{name="bandit", means=[0, 1]}', '"adaptive"', '{name="pevi-paper", beta={name="linear", constant=0.1}}'),
         ('{name="house-selling", horizon=3}', '"uniform"', '{name="pevi", estimator={name="linear", features="tile"}}'),
+        ('{name="finite", states=3, actions=2, horizon=3, members=4}', '{name="independent", of="uniform"}', '"cppo"'),
+        ('{name="knr", dimension=1, actions=2, horizon=2}', '{name="independent", of="uniform"}', '"pspo"'),
+        ('{name="mixture", states=3, actions=2, horizon=2}', '"uniform"', '{name="robust", rewards="learned"}'),
     ],
 )
 def test_every_kind_of_entry_learns(env, behaviour, algorithm, tmp_path):
@@ -166,7 +169,7 @@ def test_diagnostics_become_columns(tmp_path):
         episodes = 60
         env = { name = "linear", states = 4, actions = 2, dimension = 2, horizon = 2, noise = "bernoulli" }
         behaviour = "uniform"
-        diagnostics = ["decomposition", "quantifier", "smallest-beta", "coverage", "information"]
+        diagnostics = ["decomposition", "quantifier", "smallest-beta", "coverage", "information", "partial-coverage"]
         [[algorithms]]
         name = "pevi-paper"
         estimator = { name = "kernel", kernel = { name = "matern", smoothness = 1.5 } }
@@ -183,6 +186,8 @@ def test_diagnostics_become_columns(tmp_path):
     beta = jp.theory.kernel_beta("finite", 2, 2, 60, ridge=ridge, constant=0.143)
     assert_allclose(rows["valid_quantifier"][:20], rows["smallest_beta"][:20] <= float(beta))
     assert 0 < rows["valid_quantifier"][:20].mean() < 1 and rows["smallest_beta"].mask[20:].all()
+    assert (rows["concentrability"] >= 1).all()
+    assert_allclose(rows["concentrability"], rows["density_ratio"], rtol=1e-4)
     assert "effective dimension" in (tmp_path / "out" / "report.html").read_text()
 
 

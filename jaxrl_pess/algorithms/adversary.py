@@ -1,5 +1,6 @@
 """The inner problem of CPPO: Frank-Wolfe towards the model of a confidence set that gives a policy least."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -10,7 +11,6 @@ from jaxrl_pess.core.planning import mass_under, value_under, values_under
 from jaxrl_pess.core.policy import Policy
 from jaxrl_pess.models import ConfidenceSet
 from jaxrl_pess.ops.arrays import matmul, safe_divide
-from jaxrl_pess.ops.induction import scan_steps
 
 # Pairs that the policy never reaches still get a direction.
 _TRACE = 1e-9
@@ -29,10 +29,6 @@ class Response(NamedTuple):
 
 def value_in(models: ConfidenceSet, parameters: Array, table: Array) -> Float[Array, ""]:
     return value_under(models.model(parameters), Policy(table))
-
-
-def values_in(models: ConfidenceSet, pool: Array, table: Array) -> Float[Array, " pool"]:
-    return jax.vmap(value_in, (None, 0, None))(models, pool, table)
 
 
 @jax.jit
@@ -55,36 +51,42 @@ def respond(models: ConfidenceSet, parameters: Array, table: Float[Array, "H S A
     return Response(value, q - v[..., None], mass, target, jnp.sum(gradient * (parameters - target)))
 
 
-def step_down(models: ConfidenceSet, parameters: Array, table: Array, limit: Array) -> tuple[Array, Response]:
-    """Go to the minimum of the parabola through the value here, its slope, and the value `limit` of the way there."""
-    response = respond(models, parameters, table)
-    move, gap = limit * (response.target - parameters), limit * jnp.maximum(response.gap, 0)
-    curvature = value_in(models, parameters + move, table) - response.value + gap
-    return parameters + jnp.where(2 * curvature > gap, safe_divide(gap, 2 * curvature), 1) * move, response
+class _Walk(NamedTuple):
+    here: Array
+    best: Array
+    value: Float[Array, ""]
+    gap: Float[Array, ""]
+    """These two are `best`'s."""
+    reach: Float[Array, ""]
+    """The share of the way to the target that the next step looks along."""
 
 
-def descend(models: ConfidenceSet, pool: Array, table: Array, steps: int) -> Array:
-    """Take some steps from each model of a pool."""
+def descend(
+    models: ConfidenceSet, starts: Array, table: Array, least: int, most: Any, tolerance: Any
+) -> tuple[Array, Float[Array, ""]]:
+    """Descend from every start, and return the worst model met with its gap.
+
+    After `least` steps, it stops at `most`, or when that gap is within tolerance.
+    """
     if models.is_finite:
-        return pool
-    step = jax.vmap(lambda parameters: step_down(models, parameters, table, jnp.ones(()))[0])
-    return scan_steps(lambda pool, _: (step(pool), None), pool, None, steps)[0]
+        return starts[jax.vmap(value_in, (None, 0, None))(models, starts, table).argmin()], jnp.zeros(())
 
-
-def polish(models: ConfidenceSet, parameters: Array, table: Array, tolerance: Any, steps: int) -> tuple[Array, Array]:
-    """Descend until the gap is within tolerance, and return the best model met with the least gap met."""
-    if models.is_finite:
-        return parameters, jnp.zeros(())
-
-    def improve(state: tuple[Any, ...]) -> tuple[Any, ...]:
-        count, here, best, least, gap, limit = state
-        moved, response = step_down(models, here, table, limit)
+    def step(walk: _Walk) -> _Walk:
+        """Go to the minimum of the parabola through the value here, its slope, and the value further on."""
+        value, _, _, target, gap = respond(models, walk.here, table)
+        move, slope = walk.reach * (target - walk.here), walk.reach * jnp.maximum(gap, 0)
+        curvature = value_in(models, walk.here + move, table) - value + slope
+        length = jnp.where(2 * curvature > slope, safe_divide(slope, 2 * curvature), 1)
+        onward = _Walk(walk.here + length * move, walk.here, value, gap, jnp.minimum(2 * walk.reach, 1))
         # A parabola can mislead. Then go back, and look less far ahead.
-        is_better = response.value <= least + 0.01 * tolerance
-        kept = moved, here, response.value, response.gap, jnp.minimum(2 * limit, 1)
-        undone = best, best, least, gap, limit / 8
-        return count + 1, *(jnp.where(is_better, a, b) for a, b in zip(kept, undone, strict=True))
+        back = walk._replace(here=walk.best, reach=walk.reach / 8)
+        return jax.tree.map(partial(jnp.where, value <= walk.value + 0.01 * tolerance), onward, back)
 
-    start = 0, parameters, parameters, jnp.full((), jnp.inf), jnp.full((), jnp.inf), jnp.ones(())
-    _, _, best, _, gap, _ = jax.lax.while_loop(lambda x: (x[0] < steps) & (x[4] > tolerance), improve, start)
-    return best, gap
+    def goes_on(state: tuple[Array, _Walk]) -> Array:
+        count, walks = state
+        return (count < least) | ((count < most) & (walks.gap[walks.value.argmin()] > tolerance))
+
+    unknown = jnp.full(len(starts), jnp.inf)
+    start = 0, _Walk(starts, starts, unknown, unknown, jnp.ones(len(starts)))
+    _, walks = jax.lax.while_loop(goes_on, lambda state: (state[0] + 1, jax.vmap(step)(state[1])), start)
+    return walks.best[walks.value.argmin()], walks.gap[walks.value.argmin()]

@@ -77,7 +77,7 @@ class CPPO(_OnConfidenceSet):
         self.epochs, self.steps = inputs.as_count("epochs", epochs), inputs.as_count("steps", steps)
 
     @staticmethod
-    def paper(model: ModelClass, radius: Any = None, *, constant: Any = 1.0, **options: Any) -> "CPPO":
+    def paper(model: ModelClass | None = None, radius: Any = None, *, constant: Any = 1.0, **options: Any) -> "CPPO":
         """Return Algorithm 1 to the letter. By default the radius is the class's corollary's, times `constant`."""
         return replace(
             CPPO(model, radius, **options), is_cautious=False, constant=inputs.as_positive("constant", constant)
@@ -86,11 +86,10 @@ class CPPO(_OnConfidenceSet):
     def learn(self, fit: Fit, key: Array | None) -> Learned:
         radius_key, search_key = jax.random.split(_or_fixed(key))
         models, about = self.confidence_set(fit, radius_key)
-        eligible, relaxed = fit.eligible(self.is_cautious), models.relaxed()
-        candidates = jnp.stack([_best(mdp, eligible) for mdp in (relaxed, models.model(models.centre()))])
+        logits, relaxed = fit.preference(self.is_cautious), models.relaxed()
         scale = fit.task.reward_span * jnp.sum(fit.task.discount ** jnp.arange(fit.task.horizon, dtype=float))
         options: Any = {"epochs": self.epochs, "steps": self.steps, "tolerance": _TOLERANCE * scale}
-        found = search(search_key, models, eligible, candidates, **options)
+        found = search(search_key, models, logits, _best(relaxed, logits), **options)
 
         worst, policy = models.model(found.worst), Policy(found.table)
         converged = require(found.gap <= _FAILURE * scale, Status.NOT_CONVERGED)
@@ -129,14 +128,17 @@ class RewardPenalty(_OnConfidenceSet):
 
 
 def _planned(fit: Fit, mdp: MDP, about: dict[str, Any]) -> Learned:
-    table = _best(mdp, fit.eligible(is_cautious=True))
+    table = _best(mdp, fit.preference(is_cautious=True))
     solution, _ = learned(fit, table, *values_under(mdp, Policy(table)), "penalised estimate", **about)
     return Learned(replace(solution, lower=solution.value), table)
 
 
-def _best(mdp: MDP, eligible: Array) -> Array:
-    barred = replace(mdp, mean_rewards=jnp.where(eligible, mdp.mean_rewards, -jnp.inf))
-    return plan(barred).policy.table
+def _best(mdp: MDP, logits: Array) -> Array:
+    """Plan among the actions that are not barred, with ties to the preferred."""
+    q: Any = plan(replace(mdp, mean_rewards=jnp.where(logits > -jnp.inf, mdp.mean_rewards, -jnp.inf))).q
+    q = jnp.where(logits > -jnp.inf, q, -jnp.inf)
+    rounding = 16 * jnp.finfo(q.dtype).eps * jnp.abs(best := q.max(axis=-1, keepdims=True))
+    return jax.nn.one_hot(jnp.where(q >= best - rounding, logits, -jnp.inf).argmax(axis=-1), mdp.num_actions)
 
 
 def _check_radius(radius: Any) -> Any:

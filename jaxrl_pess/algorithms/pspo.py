@@ -23,7 +23,7 @@ _MOST_MIXTURE_ENTRIES = 2**29
 
 
 class _MirrorAscent(ModelBased):
-    """π ∝ π·exp(step_size·advantage), from the uniform policy, in the model that each iteration is given."""
+    """π ∝ π·exp(step_size·advantage), in the model that each iteration is given."""
 
     valuations: ClassVar[int]
     """The further iterations, with no update, over which the last iterate's value is averaged."""
@@ -37,7 +37,8 @@ class _MirrorAscent(ModelBased):
         return fit.sample(key)
 
     def learn(self, fit: Fit, key: Array | None) -> Learned:
-        eligible, count = fit.eligible(self.is_cautious), self.iterations + (1 if self.mixture else self.valuations)
+        start = jax.nn.log_softmax(fit.preference(self.is_cautious))
+        eligible, count = start > -jnp.inf, self.iterations + (1 if self.mixture else self.valuations)
         if self.mixture and self.iterations * eligible.size > _MOST_MIXTURE_ENTRIES:
             raise InputError(f"A mixture holds at most {_MOST_MIXTURE_ENTRIES:,} probabilities. Use the last iterate.")
         step_size = _STEP_SIZE / fit.task.reward_span if self.step_size is None else self.step_size
@@ -57,7 +58,6 @@ class _MirrorAscent(ModelBased):
         is_valued = number >= (1 if self.mixture else self.iterations)
         schedule = (jnp.asarray(x, float) for x in (number < self.iterations, is_valued / is_valued.sum()))
         keys = jax.random.split(_required(key), (count, self.draws))
-        start = jax.nn.log_softmax(jnp.where(eligible, 0.0, -jnp.inf).astype(float))
         totals = jnp.zeros(eligible.shape[:2]), jnp.zeros(eligible.shape)
         (last, (v, q)), iterates = scan_steps(iterate, (start, totals), (keys, *schedule), count)
 
@@ -96,7 +96,9 @@ class PSPO(_MirrorAscent):
         self.step_size = None if step_size is None else inputs.as_positive("step_size", step_size)
 
     @staticmethod
-    def paper(model: ModelClass, *, iterations: int, step_size: Any, draws: int = 1, mixture: bool = False) -> "PSPO":
+    def paper(
+        model: ModelClass | None = None, *, iterations: int, step_size: Any, draws: int = 1, mixture: bool = False
+    ) -> "PSPO":
         """Return Algorithm 2 to the letter. Its theorem needs a step size below 1/(2H)."""
         algorithm = PSPO(model, iterations=iterations, step_size=step_size, draws=draws, mixture=mixture)
         return replace(algorithm, is_cautious=False)

@@ -150,6 +150,15 @@ class Task(Module):
         remaining = jnp.pad(jnp.cumsum(weights)[::-1], (0, 1))
         return jnp.minimum(self.reward_range[0], 0) * remaining, jnp.maximum(self.reward_range[1], 0) * remaining
 
+    def knowing(self, rewards: Any) -> "Task":
+        """Return this task with these known rewards, or with None, to be learned."""
+        given = Task(
+            self.horizon, self._num_states, self.num_actions, self.reward_range, feasible=self.feasible, rewards=rewards
+        )
+        return replace(
+            self, rewards=given.rewards, reward_function=given.reward_function, status=self.status | given.status
+        )
+
     def restrict(self, allowed: ArrayLike) -> "Task":
         """Return this task with the policy confined to `allowed` [S, A], such as a list of admissible actions."""
         mask = inputs.as_shape("allowed", inputs.as_numbers("allowed", allowed), (self.num_states, self.num_actions))

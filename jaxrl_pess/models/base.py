@@ -61,8 +61,8 @@ class Fit(Module):
 
     task: Task
     """The task on finitely many states or nodes, with a start distribution, and known rewards if it has them."""
-    covered: Bool[Array, "#H S A"]
-    """The pairs of which the log says something."""
+    coverage: Float[Array, "#H S A"]
+    """How much the log says about each pair, roughly in rows: 0 if nothing."""
     status: Any
 
     @property
@@ -106,15 +106,27 @@ class Fit(Module):
 
     @property
     def advised(self) -> Bool[Array, "#H S"]:
-        return (self.covered if self.task.feasible is None else self.covered & self.task.feasible[None]).any(axis=-1)
+        return ((self.coverage > 0) & self._feasible).any(axis=-1)
 
-    def eligible(self, is_cautious: bool) -> Bool[Array, "H S A"]:
-        """Return the actions to choose from. Caution keeps to covered ones, unless the rewards are known."""
-        task = self.task
-        allowed = jnp.ones((task.horizon, task.num_states, task.num_actions), bool)
+    def preference(self, is_cautious: bool) -> Float[Array, "H S A"]:
+        """Return the logits from which to start, and so to break ties; −inf bars an action.
+
+        Caution prefers better covered actions. Unless rewards are known it keeps to covered ones, and where there is
+        none, to the one that is best covered overall.
+        """
+        task, weight = self.task, jnp.ones_like(self.coverage)
         if is_cautious and task.rewards is None:
-            allowed &= self.covered | ~self.advised[..., None]
-        return allowed if task.feasible is None else allowed & task.feasible[None]
+            overall = jnp.where(self._feasible, self.coverage.sum(axis=1, keepdims=True), -1)
+            weight = jnp.where(
+                self.advised[..., None], self.coverage, overall >= 0.999 * overall.max(-1, keepdims=True)
+            )
+        elif is_cautious:
+            weight += self.coverage
+        return jnp.broadcast_to(jnp.log(weight * self._feasible), (task.horizon, task.num_states, task.num_actions))
+
+    @property
+    def _feasible(self) -> Any:
+        return True if self.task.feasible is None else self.task.feasible[None]
 
 
 class ModelClass(Module):

@@ -1,7 +1,7 @@
 """A tabular posterior that lives on the logged rows, and so needs no table of transitions."""
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, ScalarLike
 
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.dynamics import Operator
@@ -41,7 +41,7 @@ def empirical_model(task: Task, data: Dataset, worst_mass: Array | None = None) 
     return MDP.of(task, dynamics, jnp.zeros((1, 1, 1)) if task.rewards is None else task.rewards)
 
 
-def bootstrap_model(keys: Array, task: Task, data: Dataset, pseudo_counts: Array) -> MDP:
+def bootstrap_model(keys: Array, task: Task, data: Dataset, pseudo_counts: ScalarLike) -> MDP:
     """Draw each pair's law from a Dirichlet over its rows and the worst outcome: a gamma weight for each."""
     if data.weight is None:
         bits = random_bits(keys[0], 1, data.action.size).reshape(data.in_memory_order(data.action).shape)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float
+from jaxtyping import Array, ArrayLike, Float
 
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.dataset import Dataset
@@ -29,7 +29,7 @@ class Counted(NamedTuple):
     task: Task
     counts: Float[Array, "S*A S"]
     rewards: Float[Array, "#H S A"]
-    covered: Bool[Array, "1 S A"]
+    coverage: Float[Array, "1 S A"]
     status: Any
 
     @property
@@ -46,8 +46,8 @@ def count_for_class(task: Task, data: Dataset, is_cautious: bool, shape: tuple[i
     counts = transition_counts(task, data)[0]
     rewards, logged = learn_rewards(task, data, is_cautious)
     status = require(counts[:, task.num_states :].sum() == 0, Status.ZERO_LIKELIHOOD)
-    covered = logged | (task.rewards is not None)
-    return Counted(with_start(task, data), counts[:, : task.num_states], rewards, covered, status)
+    coverage = logged + (task.rewards is not None)
+    return Counted(with_start(task, data), counts[:, : task.num_states], rewards, coverage, status)
 
 
 def is_pooled(task: Task, data: Dataset) -> bool:
@@ -72,8 +72,10 @@ def check_entries(entries: int, most: int) -> None:
         )
 
 
-def learn_rewards(task: Task, data: Dataset, is_cautious: bool) -> tuple[Float[Array, "#H S A"], Bool[Array, "#H S A"]]:
-    """Return the task's rewards or else the logged means, and which pairs were logged.
+def learn_rewards(
+    task: Task, data: Dataset, is_cautious: bool
+) -> tuple[Float[Array, "#H S A"], Float[Array, "#H S A"]]:
+    """Return the task's rewards or else the logged means, and how often each pair was logged.
 
     An unlogged pair pays the least that is possible. Caution subtracts √(ln A) standard errors, as `PEVI()` does.
     """
@@ -87,7 +89,7 @@ def learn_rewards(task: Task, data: Dataset, is_cautious: bool) -> tuple[Float[A
         spread = jnp.where(freedom > 0, safe_sqrt(safe_divide(squares, freedom)), (high - low) / 2)
         penalty = is_cautious * math.sqrt(math.log(task.num_actions)) * spread * safe_sqrt(safe_divide(1, count))
         rewards = jnp.where(count > 0, jnp.clip(least + mean - penalty, low, high), low)
-        return from_pairs(rewards, task.num_states), from_pairs(count > 0, task.num_states)
+        return from_pairs(rewards, task.num_states), from_pairs(count, task.num_states)
 
     learned, logged = map_steps(of_step, arrange(task, data, pooled=is_pooled(task, data)))
     return learned if task.rewards is None else task.rewards, logged

@@ -40,7 +40,7 @@ class _Listed(ModelClass):
         likelihood = jnp.where(self.log_prior > -jnp.inf, jnp.sum(log.counts[None] * jnp.log(ratios), (1, 2)), -jnp.inf)
         status = log.status | require(likelihood.max() > -jnp.inf, Status.ZERO_LIKELIHOOD)
         return _ListedFit(
-            log.task, log.covered, jnp.where(self.status == 0, status, self.status), self, log, likelihood
+            log.task, log.coverage, jnp.where(self.status == 0, status, self.status), self, log, likelihood
         )
 
     def draw(self, key: Array, task: Task) -> MDP:
@@ -177,4 +177,4 @@ class _Shortlist(ConfidenceSet):
         return MDP.of(self.fit.task, _Least(members.num_states, members, self.is_inside[None]), self.fit.log.rewards)
 
     def deviation(self) -> Array:
-        return jnp.where(self.is_inside[:, None], self.fit.gaps(), 0).max(axis=0).reshape(self.fit.covered.shape)
+        return jnp.where(self.is_inside[:, None], self.fit.gaps(), 0).max(axis=0).reshape(self.fit.coverage.shape)

@@ -107,7 +107,9 @@ class GaussianClass(ModelClass):
         placed = nodes.status(seen, posterior.noise, missed) | nodes.status(starts, posterior.noise, missed)
         shifts = Shifts(on_nodes, nodes, rewards, matmul(table, posterior.mean), basis, posterior.noise)
         status = jnp.where(status == 0, placed, status)
-        return _GaussianFit(on_nodes, covered.reshape(rewards.shape), status, self, posterior, shifts, weight.sum())
+        return _GaussianFit(
+            on_nodes, covered.reshape(rewards.shape).astype(float), status, self, posterior, shifts, weight.sum()
+        )
 
     def draw(self, key: Array, task: Task) -> Regulator:
         starts = starts_of(task)

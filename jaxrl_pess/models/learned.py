@@ -75,7 +75,7 @@ class LearnedLowRank(ModelClass):
         # A step of expectation-maximisation gains nothing at a maximum.
         improved = jax.tree.map(lambda x: (x + _SMOOTHING) / (x + _SMOOTHING).sum(axis=1, keepdims=True), hidden)
         status = log.status | require(loss((weights, laws)) - loss(improved) < _TOLERANCE, Status.NOT_CONVERGED)
-        logged = (log.share > 0).reshape(log.covered.shape)
+        logged = log.counts.sum(axis=1).reshape(log.coverage.shape)
         return _LearnedFit(log.task, logged, status, self.prior, log, (weights, laws), hidden)
 
     def draw(self, key: Array, task: Task) -> MDP:

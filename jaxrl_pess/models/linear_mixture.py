@@ -96,7 +96,7 @@ class LinearMixture(ModelClass):
         status = log.status | require((counts == 0) | (cells.sum(axis=0) > 0), Status.ZERO_LIKELIHOOD)
         status = jnp.where(status == 0, require(gap <= 0.1 + 1e-4 * counts.sum(), Status.NOT_CONVERGED), status)
         status = jnp.where(self.status == 0, status, self.status)
-        return _MixtureFit(log.task, log.covered, status, self, log, best, mode, moves)
+        return _MixtureFit(log.task, log.coverage, status, self, log, best, mode, moves)
 
     def draw(self, key: Array, task: Task) -> MDP:
         weights = dirichlet(key, jnp.full(self.bases.shape[:2], self.prior, float))

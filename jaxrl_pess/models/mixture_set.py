@@ -74,7 +74,7 @@ class MixtureSet(ConfidenceSet):
 
     def deviation(self) -> Array:
         each = safe_sqrt(explained_variance(self._outer_axes(), self._slopes)).reshape(self.bases.shape[2:])
-        return jnp.minimum(each.sum(axis=1), l1_reach(self.log.share, self.radius)).reshape(self.log.covered.shape)
+        return jnp.minimum(each.sum(axis=1), l1_reach(self.log.share, self.radius)).reshape(self.log.coverage.shape)
 
     @property
     def _slopes(self) -> Float[Array, "cells n"]:

@@ -27,15 +27,16 @@ class Tabular(ModelClass):
     Args:
         prior: A Dirichlet concentration on each next state. By default a pair's posterior is instead a Dirichlet over
             its logged outcomes, rewards included, and the worst outcome in the log. That learns from far less data.
-        pseudo_counts: The weight of that worst outcome.
+        pseudo_counts: The weight of that worst outcome. By default 2·ln A and at least 2, as among more actions some
+            look good by chance.
     """
 
     prior: Any
     pseudo_counts: Any
 
-    def __init__(self, prior: Any = None, *, pseudo_counts: Any = 4.0) -> None:
+    def __init__(self, prior: Any = None, *, pseudo_counts: Any = None) -> None:
         self.prior = None if prior is None else inputs.as_positive("prior", prior)
-        self.pseudo_counts = inputs.as_positive("pseudo_counts", pseudo_counts)
+        self.pseudo_counts = None if pseudo_counts is None else inputs.as_positive("pseudo_counts", pseudo_counts)
 
     def fit(self, task: Task, data: Dataset, is_cautious: bool = True) -> Fit:
         rewards, logged = learn_rewards(task, data, is_cautious)
@@ -73,7 +74,8 @@ class _TabularFit(Fit):
 
     def sample(self, key: Array) -> MDP:
         if self.model.prior is None:
-            return bootstrap_model(jax.random.split(key), self.task, self.data, self.model.pseudo_counts)
+            given, default = self.model.pseudo_counts, 2 * max(math.log(self.task.num_actions), 1)
+            return bootstrap_model(jax.random.split(key), self.task, self.data, default if given is None else given)
         prior = self.model.prior * self._possible(self.counts)[None, None]
         return self._with_rows(dirichlet(key, self.counts + prior))
 

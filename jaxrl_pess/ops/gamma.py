@@ -1,43 +1,75 @@
 """Exact gamma and Dirichlet draws, in bulk."""
 
-from typing import Any
+import math
 
 import jax
 import jax.numpy as jnp
 from jax.scipy.special import erfinv
 from jaxtyping import Array, Float
 
+from jaxrl_pess.ops.arrays import lookup
 from jaxrl_pess.ops.bits import random_bits, to_uniform
+from jaxrl_pess.ops.lanes import from_lanes
+
+# One word marks which numbers of a column are still to be drawn.
+_COLUMN = 32
 
 
 def log_gamma(key: Array, concentration: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     """Return the logarithms of Gamma(concentration) draws: −inf where the concentration is 0. Not differentiable.
 
-    This is Marsaglia and Tsang's rejection method. `jax.random.gamma` loops for each number; here every round proposes
-    for the whole array, which vectorises, and about three rounds are enough.
+    This is Marsaglia and Tsang's rejection method. `jax.random.gamma` loops for each number. Here all get a first
+    proposal at once, which vectorises, and the 2% that are rejected are retried 32 times more cheaply.
     """
     alpha = jax.lax.stop_gradient(concentration).ravel()
-    # Gamma(α) is Gamma(α + 1) times a uniform to the power 1/α, and the larger shape is rejected less often.
-    shift = alpha + 2 / 3
-    spread = jax.lax.rsqrt(9 * shift)
-
-    def uniforms(round_: Any, streams: int) -> Array:
-        return to_uniform(random_bits(jax.random.fold_in(key, round_), streams, len(alpha)), alpha.dtype)
-
-    def propose(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        round_, drawn = state
-        first, second = uniforms(round_, 2)
-        normal = 2**0.5 * erfinv(2 * first - 1)
-        step = spread * normal
-        log_cube = 3 * jnp.log1p(step)
-        is_accepted = jnp.log(second) < normal**2 / 2 + shift * (log_cube - step * (3 + step * (3 + step)))
-        return round_ + 1, jnp.where((drawn == jnp.inf) & is_accepted, log_cube, drawn)
-
-    waiting = jnp.where((alpha > 0) & (alpha < jnp.inf), jnp.inf, 0 * alpha)
-    _, drawn = jax.lax.while_loop(lambda state: state[1].max() == jnp.inf, propose, (jnp.uint32(1), waiting))
-    return (drawn + jnp.log(shift) + jnp.log(uniforms(0, 1)[0]) / alpha).reshape(concentration.shape)
+    columns = jnp.pad(alpha, (0, -len(alpha) % _COLUMN)).reshape(_COLUMN, -1)
+    seed = jax.random.bits(key, (2,), jnp.uint32)
+    return from_lanes(_on_lanes)(seed, columns).ravel()[: len(alpha)].reshape(concentration.shape)
 
 
 def dirichlet(key: Array, concentration: Float[Array, "*rows outcomes"]) -> Float[Array, "*rows outcomes"]:
     """Return a Dirichlet draw along the last axis. An outcome of concentration 0 gets no mass."""
-    return jax.nn.softmax(log_gamma(key, concentration), axis=-1)
+    logs = log_gamma(key, concentration).reshape(-1, concentration.shape[-1])
+    return jax.nn.softmax(logs, axis=-1).reshape(concentration.shape)
+
+
+def _on_lanes(seeds: Array, alpha: Array) -> Array:
+    lanes, _, width = alpha.shape
+
+    def uniforms(round_: Array, streams: int, *shape: int) -> Array:
+        def of_lane(seed: Array) -> Array:
+            key = jax.random.fold_in(jax.random.wrap_key_data(seed, impl="threefry2x32"), round_)
+            return random_bits(key, streams, math.prod(shape)).reshape(streams, *shape)
+
+        return to_uniform(jax.vmap(of_lane, out_axes=1)(seeds), alpha.dtype)
+
+    def retry(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        """Propose again for one waiting number in each column."""
+        round_, waiting, drawn = state
+        row = _COLUMN - 1 - jax.lax.clz(waiting | 1).astype(jnp.int32)
+        at = (jnp.arange(lanes)[:, None] * _COLUMN + row) * width + jnp.arange(width)[None]
+        proposal = _propose(lookup(alpha.ravel(), at), uniforms(round_, 3, width))
+        is_new = (waiting != 0) & (proposal != jnp.inf)
+        drawn = drawn.at[at].min(jnp.where(is_new, proposal, jnp.inf), mode="promise_in_bounds", unique_indices=True)
+        return round_ + 1, waiting ^ is_new.astype(jnp.uint32) << row.astype(jnp.uint32), drawn
+
+    def finish(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        bits = jnp.uint32(1) << jnp.arange(_COLUMN, dtype=jnp.uint32)[None, :, None]
+        waiting = jnp.where(state[1] == jnp.inf, bits, 0).sum(axis=1, dtype=jnp.uint32)
+        _, waiting, drawn = jax.lax.while_loop(lambda x: x[1].any(), retry, (jnp.uint32(1), waiting, state[1].ravel()))
+        return waiting.any(), drawn.reshape(alpha.shape)
+
+    # This loop runs once. It makes the compiler store the proposals, where it would compute them again for the marks.
+    proposals = _propose(alpha, uniforms(jnp.uint32(0), 3, _COLUMN, width))
+    return jax.lax.while_loop(lambda state: state[0], finish, ((seeds | 1).any(), proposals))[1]
+
+
+def _propose(alpha: Array, uniforms: Array) -> Array:
+    """Return the logarithm of a draw, or inf if it is rejected. An invalid concentration gives NaN."""
+    # Gamma(α) is Gamma(α + 1) times a uniform to the power 1/α, and the larger shape is rejected less often.
+    shift, normal = alpha + 2 / 3, 2**0.5 * erfinv(2 * uniforms[0] - 1)
+    step = normal * jax.lax.rsqrt(9 * shift)
+    log_cube = 3 * jnp.log1p(step)
+    is_accepted = jnp.log(uniforms[1]) < normal**2 / 2 + shift * (log_cube - step * (3 + step * (3 + step)))
+    drawn = jnp.where(is_accepted, log_cube + jnp.log(shift) + jnp.log(uniforms[2]) / alpha, jnp.inf)
+    return jnp.where((alpha > 0) & (alpha < jnp.inf), drawn, jnp.where(alpha == 0, -jnp.inf, jnp.nan))

@@ -1,8 +1,14 @@
 """Mirror descent on the simplex."""
 
+from functools import reduce
+
 import chex
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array, Float, ScalarLike
+
+# A reduction over so short an axis does not vectorise, so it is written out.
+_FEW_ACTIONS = 8
 
 
 def mirror_step(
@@ -13,4 +19,9 @@ def mirror_step(
     Logarithms keep a small probability from rounding to 0 for good. An action at −inf stays there.
     """
     chex.assert_equal_shape([log_policy, advantage])
-    return jax.nn.log_softmax(log_policy + step_size * advantage, axis=-1)
+    logits = log_policy + step_size * advantage
+    if logits.shape[-1] > _FEW_ACTIONS:
+        return jax.nn.log_softmax(logits, axis=-1)
+    by_action = jnp.unstack(logits, axis=-1)
+    top = jax.lax.stop_gradient(reduce(jnp.maximum, by_action))
+    return logits - top[..., None] - jnp.log(sum(jnp.exp(x - top) for x in by_action))[..., None]

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Array
 
@@ -11,11 +12,12 @@ from jaxrl_pess.algorithms.solve import solve
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.collect import collect
 from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.designs import collect_adaptively, collect_every_pair
+from jaxrl_pess.core.designs import collect_adaptively, collect_every_pair, collect_pairs
 from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.policy import for_task
 from jaxrl_pess.core.status import InputError
-from jaxrl_pess.study.methods import ALGORITHMS, Setting
+from jaxrl_pess.diagnostics import visitation
+from jaxrl_pess.study.methods import Setting, method_from
 from jaxrl_pess.study.settings import Part, call_named
 from jaxrl_pess.study.worlds import World
 
@@ -61,10 +63,12 @@ def _adaptive(world: World, *, rounds: int = 4, epsilon: float = 0.3, learner: P
     mdp, share, uniform = world.mdp, inputs.as_share("epsilon", epsilon), envs.uniform(world.mdp)
 
     def draw(key: Array, episodes: int) -> Dataset:
-        method = call_named(ALGORITHMS, learner or {"name": "plug-in"}, "learner", Setting(world, episodes))
+        method = method_from(learner or {"name": "plug-in"}, Setting(world, episodes), "learner")
+
+        solve_key = jax.random.fold_in(key, np.uint32(2**32 - 2))
 
         def update(log: Dataset) -> Array:
-            learned = solve(method.algorithm, method.task, log, key=key).policy
+            learned = for_task(solve(method.algorithm, method.task, log, key=solve_key).policy, mdp.task)[0]
             return (1 - share) * learned.table + share * uniform.table[None]
 
         return collect_adaptively(key, mdp, uniform, update, episodes=episodes, rounds=rounds)
@@ -75,6 +79,21 @@ def _adaptive(world: World, *, rounds: int = 4, epsilon: float = 0.3, learner: P
 def _every_pair(world: World) -> Logger:
     mdp = world.mdp
     return Logger(lambda key, episodes: collect_every_pair(key, mdp, episodes))
+
+
+def _independent(world: World, *, of: Part) -> Logger:
+    env, policy = world.env, call_named(BEHAVIOURS, of, "of", world).policy
+    if policy is None:
+        raise InputError('`of` must be one fixed policy, such as "uniform".')
+
+    def visited(key: Array) -> tuple[Array, Array]:
+        episode_key, step_key = jax.random.split(key)
+        episode = collect(episode_key, env, policy, 1)
+        step = jax.random.randint(step_key, (), 0, episode.row_weight.sum().astype(int))
+        return episode.state[0, step], episode.action[0, step]
+
+    distribution = visitation(env, policy) if isinstance(env, MDP) else visited
+    return Logger(lambda key, rows: collect_pairs(key, env, distribution, rows), policy)
 
 
 def _pulls(world: World, *, shares: list[float]) -> Logger:
@@ -99,5 +118,6 @@ BEHAVIOURS: dict[str, Callable[..., Logger]] = {
     "clinicians": _clinicians,
     "adaptive": _adaptive,
     "every-pair": _every_pair,
+    "independent": _independent,
     "pulls": _pulls,
 }

@@ -1,21 +1,29 @@
 """The diagnostics that a spec can name. Each gives columns for the algorithms to which it applies."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxrl_pess import diagnostics
 from jaxrl_pess.algorithms.penalties import Elliptical
 from jaxrl_pess.algorithms.pevi import PEVI, PaperPEVI
+from jaxrl_pess.core.collect import collect
 from jaxrl_pess.core.dataset import Dataset
+from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.module import replace
-from jaxrl_pess.core.planning import occupancy
+from jaxrl_pess.core.planning import occupancy, plan
+from jaxrl_pess.core.policy import Mixture
 from jaxrl_pess.core.solution import Solution
+from jaxrl_pess.core.status import InputError
+from jaxrl_pess.models import KNR, Regulator, Tabular
 from jaxrl_pess.study.loggers import Logger
 from jaxrl_pess.study.methods import Method
 from jaxrl_pess.study.worlds import World
+
+_COMPARATOR_EPISODES = 500
 
 
 class Trial(NamedTuple):
@@ -31,6 +39,8 @@ def _decomposition(world: World, logger: Logger) -> Measure:
     mdp = world.mdp
 
     def measure(trial: Trial) -> dict[str, Array]:
+        if isinstance(trial.solution.policy, Mixture):
+            return {}
         error = jnp.abs(diagnostics.evaluation_error(mdp, trial.solution)).max()
         return diagnostics.decompose(mdp, trial.solution)._asdict() | {"largest_evaluation_error": error}
 
@@ -105,10 +115,34 @@ def _information(world: World, logger: Logger) -> Measure:
     return measure
 
 
+def _partial_coverage(world: World, logger: Logger) -> Measure:
+    """Of the optimal policy by this log."""
+    env, model, key = world.env, world.model or Tabular(), jax.random.key(0)
+    if isinstance(env, MDP):
+        best: Any = diagnostics.visitation(env, plan(env).policy)
+    elif isinstance(env, Regulator):
+        best = collect(key, env, env.epsilon_optimal(0.0), _COMPARATOR_EPISODES)
+    else:
+        raise InputError("it needs an environment with finitely many states, or knr or gp.")
+    features = model.features if isinstance(model, KNR) else world.features
+
+    def measure(trial: Trial) -> dict[str, Array]:
+        found = {"concentrability": diagnostics.concentrability(key, model, env, best, trial.data).value}
+        if isinstance(env, MDP):
+            logged = Tabular().fit(env.task, trial.data).coverage[0]
+            found["density_ratio"] = diagnostics.density_ratio(best, logged / logged.sum())
+        if features is not None:
+            found["relative_condition_number"] = diagnostics.relative_condition_number(features, best, trial.data)
+        return found
+
+    return measure
+
+
 DIAGNOSTICS: dict[str, Callable[..., Measure]] = {
     "decomposition": _decomposition,
     "quantifier": _quantifier,
     "smallest-beta": _smallest_beta,
     "coverage": _coverage,
     "information": _information,
+    "partial-coverage": _partial_coverage,
 }

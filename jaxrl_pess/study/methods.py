@@ -1,21 +1,23 @@
 """The algorithms that a spec can name. Each function's keyword arguments are that entry's settings."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from jaxrl_pess.algorithms import theory
 from jaxrl_pess.algorithms.baselines import BehaviourCloning, PlugIn
+from jaxrl_pess.algorithms.cppo import CPPO, RewardPenalty, RobustValueIteration
 from jaxrl_pess.algorithms.pevi import PEVI
+from jaxrl_pess.algorithms.pspo import PSPO, OneSample, PolicyGradient
 from jaxrl_pess.algorithms.refined import RefinedPEVI
 from jaxrl_pess.core.interfaces import Algorithm, Estimator
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.estimators import FeatureEstimator
-from jaxrl_pess.study.parts import PENALTIES, estimator_from
-from jaxrl_pess.study.settings import Part, call_named, call_with
+from jaxrl_pess.study.parts import PENALTIES, estimator_from, model_from
+from jaxrl_pess.study.settings import Part, call_named, call_with, take
 from jaxrl_pess.study.worlds import World
 
 
@@ -37,10 +39,8 @@ class Method(NamedTuple):
     task: Task
 
 
-def _pevi(
-    setting: Setting, *, estimator: Part | None = None, beta: float = 1.0, ridge: float = 1.0, admissible: bool = False
-) -> Method:
-    return Method(PEVI(estimator_from(estimator, setting.world), beta=beta, ridge=ridge), _task(setting, admissible))
+def _pevi(setting: Setting, *, estimator: Part | None = None, beta: float = 1.0, ridge: float = 1.0) -> Algorithm:
+    return PEVI(estimator_from(estimator, setting.world), beta=beta, ridge=ridge)
 
 
 def _paper_pevi(
@@ -51,44 +51,122 @@ def _paper_pevi(
     ridge: float | Part | None = None,
     penalty: Part | None = None,
     split: bool | None = None,
-    admissible: bool = False,
-) -> Method:
+) -> Algorithm:
     regression = estimator_from(estimator, setting.world)
     ridge = call_with(_kernel_ridge, ridge, "ridge", setting) if isinstance(ridge, dict) else ridge
     beta = call_named(_BETAS, beta, "beta", setting, regression, ridge or 1.0) if isinstance(beta, dict) else beta
     part = None if penalty is None else call_named(PENALTIES, penalty, "penalty")
-    return Method(PEVI.paper(regression, beta=beta, ridge=ridge, penalty=part, split=split), _task(setting, admissible))
+    return PEVI.paper(regression, beta=beta, ridge=ridge, penalty=part, split=split)
 
 
-def _refined(setting: Setting, *, failure_probability: float = 0.05) -> Method:
+def _refined(setting: Setting, *, failure_probability: float = 0.05) -> Algorithm:
     if not setting.world.is_hard_instance:
         raise InputError('it is only for the hard-instance environment. Use "pevi".')
-    return Method(RefinedPEVI(failure_probability), setting.task)
+    return RefinedPEVI(failure_probability)
 
 
-def _plug_in(setting: Setting, *, estimator: Part | None = None, admissible: bool = False) -> Method:
-    return Method(PlugIn(estimator_from(estimator, setting.world)), _task(setting, admissible))
+def _plug_in(setting: Setting, *, estimator: Part | None = None) -> Algorithm:
+    return PlugIn(estimator_from(estimator, setting.world))
 
 
-def _cloning(setting: Setting, *, admissible: bool = False) -> Method:
-    return Method(BehaviourCloning(), _task(setting, admissible))
+def _cloning(setting: Setting) -> Algorithm:
+    return BehaviourCloning()
 
 
-ALGORITHMS: dict[str, Callable[..., Method]] = {
+def _pspo(
+    setting: Setting,
+    *,
+    model: Part | None = None,
+    iterations: int = 100,
+    step_size: float | None = None,
+    draws: int = 1,
+    mixture: bool = False,
+) -> Algorithm:
+    return PSPO(
+        model_from(model, setting.world), iterations=iterations, step_size=step_size, draws=draws, mixture=mixture
+    )
+
+
+def _paper_pspo(
+    setting: Setting,
+    *,
+    iterations: int,
+    step_size: float,
+    model: Part | None = None,
+    draws: int = 1,
+    mixture: bool = False,
+) -> Algorithm:
+    return PSPO.paper(
+        model_from(model, setting.world), iterations=iterations, step_size=step_size, draws=draws, mixture=mixture
+    )
+
+
+def _one_sample(setting: Setting, *, model: Part | None = None) -> Algorithm:
+    return OneSample(model_from(model, setting.world))
+
+
+def _policy_gradient(
+    setting: Setting, *, model: Part | None = None, iterations: int = 100, step_size: float | None = None
+) -> Algorithm:
+    return PolicyGradient(model_from(model, setting.world), iterations=iterations, step_size=step_size)
+
+
+def _on_confidence_set(kind: Callable[..., Algorithm]) -> Callable[..., Algorithm]:
+    def build(
+        setting: Setting, *, model: Part | None = None, radius: float | None = None, failure_probability: float = 0.05
+    ) -> Algorithm:
+        return kind(model_from(model, setting.world), radius, failure_probability=failure_probability)
+
+    return build
+
+
+def _paper_cppo(
+    setting: Setting,
+    *,
+    model: Part | None = None,
+    radius: float | None = None,
+    constant: float = 1.0,
+    failure_probability: float = 0.05,
+) -> Algorithm:
+    return CPPO.paper(
+        model_from(model, setting.world), radius, constant=constant, failure_probability=failure_probability
+    )
+
+
+ALGORITHMS: dict[str, Callable[..., Algorithm]] = {
     "pevi": _pevi,
     "pevi-paper": _paper_pevi,
     "pevi-refined": _refined,
+    "pspo": _pspo,
+    "pspo-paper": _paper_pspo,
+    "cppo": _on_confidence_set(CPPO),
+    "cppo-paper": _paper_cppo,
+    "one-sample": _one_sample,
+    "robust": _on_confidence_set(RobustValueIteration),
+    "reward-penalty": _on_confidence_set(RewardPenalty),
+    "policy-gradient": _policy_gradient,
     "plug-in": _plug_in,
     "cloning": _cloning,
 }
 
 
-def _task(setting: Setting, admissible: bool) -> Task:
-    if not admissible:
-        return setting.task
-    if setting.world.admissible is None:
+def method_from(entry: Part, setting: Setting, where: str) -> Method:
+    """Build an entry's algorithm. Two settings, which every entry takes, say what it is told."""
+    admissible, rest = take(entry, "admissible")
+    rewards, rest = take(rest, "rewards")
+    told = {name: value for name, value in (("admissible", admissible), ("rewards", rewards)) if value is not None}
+    return Method(call_named(ALGORITHMS, rest, where, setting), call_with(_task, told, where, setting.world))
+
+
+def _task(world: World, *, admissible: bool = False, rewards: Literal["known", "learned"] | None = None) -> Task:
+    task = world.env.task
+    if rewards == "learned":
+        task = task.knowing(None)
+    elif rewards == "known" and task.reward_function is None:
+        task = task.knowing(world.mdp.rewards)
+    if admissible and world.admissible is None:
         raise InputError("only the icu-sepsis environment lists admissible actions. Leave the setting out.")
-    return setting.task.restrict(setting.world.admissible)
+    return task.restrict(world.admissible) if admissible and world.admissible is not None else task
 
 
 def _linear_beta(

@@ -1,11 +1,11 @@
-"""The estimators, features, kernels and penalties that an algorithm in a spec can name."""
+"""The estimators, features, kernels, penalties and model classes that an algorithm in a spec can name."""
 
 from collections.abc import Callable
 from typing import Any
 
 import jax
 
-from jaxrl_pess import estimators
+from jaxrl_pess import estimators, models
 from jaxrl_pess.algorithms import penalties
 from jaxrl_pess.core.interfaces import Estimator
 from jaxrl_pess.core.status import InputError
@@ -31,12 +31,52 @@ def _linear(world: World, *, features: Part | None = None) -> Estimator:
 def _kernel(
     world: World, *, kernel: Part | None = None, features: Part | None = None, rank: int | None = None
 ) -> Estimator:
-    function = None if kernel is None else call_named(KERNELS, kernel, "kernel")
+    function = None if kernel is None else call_named(_KERNELS, kernel, "kernel")
     return estimators.Kernel(function, _features(features, world), rank=rank)
 
 
 def _features(entry: Part | None, world: World) -> Any:
     return world.features if entry is None else call_named(_FEATURES, entry, "features")
+
+
+def model_from(entry: Part | None, world: World) -> models.ModelClass | None:
+    return world.model if entry is None else call_named(_MODELS, entry, "model")
+
+
+def _tabular(*, prior: float | None = None, pseudo_counts: float | None = None) -> models.ModelClass:
+    return models.Tabular(prior, pseudo_counts=pseudo_counts)
+
+
+def _learned_low_rank(*, rank: int, prior: float = 0.3, steps: int = 500) -> models.ModelClass:
+    return models.LearnedLowRank(rank, prior, steps=steps)
+
+
+def _knr(
+    *, features: Part, noise: float | None = None, scale: float = 1.0, space: Part | None = None
+) -> models.ModelClass:
+    return models.KNR(call_named(_FEATURES, features, "features"), noise, scale=scale, space=_space(space))
+
+
+def _gp(
+    *,
+    kernel: Part | None = None,
+    noise: float | None = None,
+    scale: float = 1.0,
+    rank: int | None = None,
+    space: Part | None = None,
+) -> models.ModelClass:
+    function = None if kernel is None else call_named(_KERNELS, kernel, "kernel")
+    return models.GP(function, noise, scale=scale, rank=rank, space=_space(space))
+
+
+def _space(entry: Part | None) -> Any:
+    def grid(*, low: float | None = None, high: float | None = None, size: int | None = None) -> Any:
+        return models.Grid(low, high, size)
+
+    def rollouts(*, features: Part | None = None, size: int = 1024) -> Any:
+        return models.Rollouts(None if features is None else call_named(_FEATURES, features, "features"), size)
+
+    return None if entry is None else call_named({"grid": grid, "rollouts": rollouts}, entry, "space")
 
 
 def _monomials(*, degree: int = 2) -> estimators.StateFeatures:
@@ -78,7 +118,13 @@ _FEATURES: dict[str, Callable[..., estimators.StateFeatures]] = {
     "tile": _tiles,
     "fourier": _fourier,
 }
-KERNELS: dict[str, Callable[..., estimators.KernelFunction]] = {
+_MODELS: dict[str, Callable[..., models.ModelClass]] = {
+    "tabular": _tabular,
+    "learned-low-rank": _learned_low_rank,
+    "knr": _knr,
+    "gp": _gp,
+}
+_KERNELS: dict[str, Callable[..., estimators.KernelFunction]] = {
     "rbf": _rbf,
     "matern": _matern,
     "linear": estimators.LinearKernel,

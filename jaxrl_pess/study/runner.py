@@ -95,7 +95,7 @@ def _trial(spec: Spec, episodes: int, key_type: Any, words: Array) -> list[tuple
             solution = solve(method.algorithm, method.task, data, key=solve_key)
         except InputError as error:
             raise InputError(f"{label} on {episodes:,} episodes: {error}") from None
-        measured = {}
+        measured = {name: x for name in ("lower", "upper", "radius") if (x := getattr(solution, name)) is not None}
         if isinstance(env, MDP):
             value = evaluate(env, solution.policy)
         else:

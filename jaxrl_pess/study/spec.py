@@ -12,7 +12,7 @@ from jaxrl_pess.core.collect import check_log_size
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.study.loggers import BEHAVIOURS, Logger
 from jaxrl_pess.study.measures import DIAGNOSTICS, Measure
-from jaxrl_pess.study.methods import ALGORITHMS, Method, Setting
+from jaxrl_pess.study.methods import ALGORITHMS, Method, Setting, method_from
 from jaxrl_pess.study.settings import Part, call_named, call_with, one_of, take
 from jaxrl_pess.study.worlds import ENVIRONMENTS, World
 
@@ -94,7 +94,7 @@ def _methods(entries: list[Part], setting: Setting) -> dict[str, Method]:
     methods = {}
     for entry in entries:
         label, settings = take(entry, "label")
-        method = call_named(ALGORITHMS, settings, "algorithm", setting)
+        method = method_from(settings, setting, "algorithm")
         name, rest = take(settings, "name")
         label = _describe({"name": one_of(name, ALGORITHMS, "")} | rest) if label is None else str(label)
         if label in methods:

@@ -14,8 +14,11 @@ from jaxrl_pess.core.noise import Bernoulli, Gaussian, Noise
 from jaxrl_pess.core.policy import Policy
 from jaxrl_pess.core.simulator import Simulator
 from jaxrl_pess.core.status import InputError
+from jaxrl_pess.models import ModelClass
 
 NoiseName = Literal["none", "bernoulli", "gaussian"]
+# A study needs the optimal value, which is found on a grid.
+Dimension = Literal[1, 2, 3]
 
 
 class World(NamedTuple):
@@ -26,6 +29,8 @@ class World(NamedTuple):
     clinicians: Policy | None = None
     admissible: np.ndarray | None = None
     is_hard_instance: bool = False
+    model: ModelClass | None = None
+    """The class that the model was drawn from."""
 
     @property
     def mdp(self) -> MDP:
@@ -105,6 +110,42 @@ def _house_selling(key: Array, *, horizon: int = 8, dimension: int = 1) -> World
     return World(envs.HouseSelling(horizon, dimension))
 
 
+def _from_class(drawn: tuple[MDP | Simulator, ModelClass]) -> World:
+    return World(drawn[0], model=drawn[1])
+
+
+def _finite(key: Array, *, states: int, actions: int, horizon: int, members: int = 64, share: float = 0.1) -> World:
+    _check_size(states, actions, members)
+    return _from_class(envs.random_finite(key, states, actions, horizon, members, share=share))
+
+
+def _mixture(key: Array, *, states: int, actions: int, horizon: int, dimension: int = 4) -> World:
+    _check_size(states, actions, dimension)
+    return _from_class(envs.random_mixture(key, states, actions, horizon, dimension))
+
+
+def _bilinear(key: Array, *, states: int, actions: int, horizon: int, dimension: int = 3) -> World:
+    _check_size(states, actions, dimension**2)
+    return _from_class(envs.random_bilinear(key, states, actions, horizon, dimension))
+
+
+def _low_rank(key: Array, *, states: int, actions: int, horizon: int, rank: int = 3, candidates: int = 8) -> World:
+    _check_size(max(states, rank), actions, candidates**2)
+    return _from_class(envs.random_low_rank(key, states, actions, horizon, rank, candidates))
+
+
+def _knr(
+    key: Array, *, dimension: Dimension, actions: int, horizon: int, features: int = 4, noise: float = 0.3
+) -> World:
+    return _from_class(envs.random_knr(key, dimension, actions, horizon, features, noise=noise))
+
+
+def _gp(
+    key: Array, *, dimension: Dimension, actions: int, horizon: int, lengthscale: float = 1.0, noise: float = 0.3
+) -> World:
+    return _from_class(envs.random_gp(key, dimension, actions, horizon, lengthscale=lengthscale, noise=noise))
+
+
 def _gymnasium(
     key: Array, *, id: str, horizon: int, discount: float = 1.0, options: dict[str, Any] | None = None
 ) -> World:
@@ -134,6 +175,12 @@ ENVIRONMENTS: dict[str, Callable[..., World]] = {
     "hard-instance": _hard_instance,
     "gambler": _gambler,
     "house-selling": _house_selling,
+    "finite": _finite,
+    "mixture": _mixture,
+    "bilinear": _bilinear,
+    "low-rank": _low_rank,
+    "knr": _knr,
+    "gp": _gp,
     "gymnasium": _gymnasium,
     "icu-sepsis": _icu_sepsis,
 }

@@ -1,0 +1,192 @@
+"""What every pairing of an algorithm and a model class must do."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import oracles
+import pytest
+from numpy.testing import assert_allclose
+
+import jaxrl_pess as jp
+from jaxrl_pess import envs, models
+from jaxrl_pess.core.module import replace
+
+KEY = jax.random.key(3)
+
+
+def tabular():
+    task = envs.random_finite(KEY, 4, 3, 3)[0].task
+    return models.Tabular(prior=0.3).draw(KEY, task), models.Tabular(prior=0.3)
+
+
+CLASSES = {
+    "finite": lambda: envs.random_finite(KEY, 4, 3, 3, members=12, share=0.5),
+    "tabular": tabular,
+    "mixture": lambda: envs.random_mixture(KEY, 4, 3, 3, dimension=3),
+    "low-rank": lambda: envs.random_low_rank(KEY, 4, 3, 3, candidates=3),
+    "knr": lambda: envs.random_knr(KEY, 1, 3, 3),
+    "gp": lambda: envs.random_gp(KEY, 1, 3, 3),
+}
+ALGORITHMS = {"pspo": lambda model: jp.PSPO(model, iterations=20), "cppo": lambda model: jp.CPPO(model, epochs=2)}
+
+
+def value_in(env, policy):
+    return jp.evaluate(env, policy) if isinstance(env, jp.MDP) else jp.rollout(KEY, env, policy, 500).value
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("kind", CLASSES)
+def test_every_pair_keeps_the_contract(kind, algorithm):
+    env, model = CLASSES[kind]()
+    is_finite = isinstance(env, jp.MDP)
+    best = jp.plan(env).policy.table if is_finite else env.epsilon_optimal(0)
+    # Partial coverage: one action is logged only where it is optimal.
+    other = jnp.array([0.25, 0.25, 0])
+    behaviour = 0.5 * best + other[None, None] if is_finite else lambda h, s: 0.5 * best(h, s) + other
+
+    def trial(key, episodes):
+        data = jp.collect(key, env, behaviour, 600)
+        data = replace(data, length=jnp.where(jnp.arange(600) < episodes, 3, 0))
+        solution = jp.solve(ALGORITHMS[algorithm](model), env.task, data, key=key)
+        return solution.status, solution.value, solution.lower, solution.upper, value_in(env, solution.policy)
+
+    status, value, lower, upper, truth = jp.batch(trial)(jp.keys(0, 12), np.r_[0, [1] * 8, [600] * 3])
+    gaps = jax.jit(value_in)(env, best if is_finite else jax.tree_util.Partial(best)) - truth
+    assert status.tolist() == [jp.Status.BAD_EPISODE] + 11 * [0] and np.isnan([value[0], truth[0]]).all()
+    assert gaps[9:].mean() < min(0.03, gaps[1:9].mean() / 2)
+    assert np.abs(value - truth)[9:].max() < (0.1 if algorithm == "pspo" else 0.5)
+    if algorithm == "cppo":
+        assert (lower[1:] <= value[1:]).all() and (value[1:] <= upper[1:]).all() and (lower <= truth + 0.02)[1:].all()
+
+
+def test_algorithm_2_matches_the_oracle(rng, tolerance):
+    P, R, initial = oracles.random_model(rng, 3, 2)
+    mdp, task = jp.MDP(P, R, initial, 3, discount=0.9), jp.Task(3, 3, 2, discount=0.9, rewards=R, initial=initial)
+    data, policy, iterates = jp.collect(KEY, mdp, envs.uniform(mdp), 5), np.full((3, 3, 2), 0.5), []
+    for _ in range(6):
+        q, v = np.zeros_like(policy), np.zeros(3)
+        for h in (2, 1, 0):
+            q[h] = R + 0.9 * P @ v
+            v = (policy[h] * q[h]).sum(1)
+        policy = policy * np.exp(0.7 * q)
+        iterates.append(policy := policy / policy.sum(-1, keepdims=True))
+    values = [oracles.evaluate(P, R, initial, x, 0.9) for x in iterates]
+
+    last = jp.solve(jp.PSPO.paper(models.Finite(P[None]), iterations=6, step_size=0.7, draws=2), task, data, key=KEY)
+    assert_allclose(last.policy.table, policy, atol=tolerance)
+    assert_allclose(last.value, values[-1], atol=tolerance)
+    mixed = jp.solve(
+        jp.PSPO.paper(models.Finite(P[None]), iterations=6, step_size=0.7, mixture=True), task, data, key=KEY
+    )
+    assert_allclose([mixed.value, jp.evaluate(mdp, mixed.policy)], np.mean(values), atol=tolerance)
+    baseline = jp.solve(jp.PolicyGradient(models.Finite(P[None]), iterations=6, step_size=0.7), task, data)
+    assert_allclose(baseline.policy.table, policy, atol=tolerance)
+
+
+def test_each_iteration_draws_afresh_and_the_warm_up_draws_once():
+    # Action 0 surely wins in a model of chance 0.3 and surely loses in the other; action 1 wins half the time.
+    P = np.tile(np.eye(2)[1], (2, 2, 2, 1))
+    P[:, 0, 1], P[1, 0, 0] = 0.5, [1, 0]
+    task, model = jp.Task(2, 2, 2, rewards=[[0, 0], [1, 1]], initial=[1, 0]), models.Finite(P, prior=[0.3, 0.7])
+    data = jp.Dataset.from_transitions([0], [1], [0], [1])
+
+    def chances(key):
+        algorithms = jp.OneSample(model), jp.PSPO.paper(model, iterations=200, step_size=0.2)
+        return [jp.solve(algorithm, task, data, key=key).policy.table[0, 0, 0] for algorithm in algorithms]
+
+    once, afresh = jp.batch(chances)(jp.keys(0, 400))
+    assert set(once.tolist()) == {0, 1} and abs(once.mean() - 0.3) < 0.07 and afresh.max() < 0.1
+    with pytest.raises(jp.InputError, match="key="):
+        jp.solve(jp.PSPO(), task, data)
+
+
+def test_learned_factors_generalise_and_say_that_they_are_approximate():
+    mdp, _ = envs.random_low_rank(KEY, 12, 3, 3, rank=2)
+    data = jp.collect_pairs(KEY, mdp, np.full((12, 3), 1 / 36), 3000)
+    fitted, counted = (
+        jax.jit(lambda m=m: m.fit(mdp.task, data).estimate().transitions)()
+        for m in (models.LearnedLowRank(2), models.Tabular(1))
+    )
+    assert np.abs(fitted - mdp.transitions).sum() < 0.6 * np.abs(counted - mdp.transitions).sum()
+    solution = jp.solve(jp.RobustValueIteration(models.LearnedLowRank(2)), mdp.task, data).check()
+    assert (solution.route, solution.radius_kind) == ("learned", "approximate")
+    hurried = jp.solve(jp.OneSample(models.LearnedLowRank(2, steps=2)), mdp.task, data, key=KEY)
+    assert hurried.status == jp.Status.NOT_CONVERGED
+
+
+def test_the_grid_matches_a_closed_form():
+    def bump(state, action):
+        return jnp.exp(-jnp.sum(state**2) / 2)
+
+    with jax.enable_x64():
+        task = jp.Task(4, None, 1, rewards=bump, initial=[[1.0, -0.6]])
+        value = models.Regulator(task, lambda state, _: 0.8 * state, 0.3, models.Grid(-4, 4, 41)).value()
+        widths = 1 + 0.09 * (1 - 0.64 ** np.arange(4)) / 0.36
+        assert_allclose(value, np.sum(np.exp(-1.36 * 0.64 ** np.arange(4) / (2 * widths)) / widths), rtol=1e-9)
+
+
+@pytest.mark.parametrize("rewards", ["known", "learned"])
+def test_beyond_three_dimensions_the_advantage_is_fitted(rewards):
+    # The action pushes the first of five coordinates, which is rewarded for being near 0.
+    task = jp.Task(3, None, 2, rewards=lambda s, a: jnp.exp(-(s[0] ** 2)), initial=jax.random.normal(KEY, (64, 5)))
+    env = models.Regulator(task, lambda s, a: (0.9 * s).at[0].add(a - 0.5), 0.1)
+    data = jp.collect(KEY, env, lambda *_: jnp.full(2, 0.5), 300)
+    algorithm = jp.PSPO(models.KNR(lambda s, a: jnp.append(s, a - 0.5)), iterations=5, mixture=rewards == "known")
+    solution = jp.solve(algorithm, task if rewards == "known" else task.knowing(None), data, key=KEY).check()
+    best = value_in(env, lambda _, s: jax.nn.one_hot(jnp.int32(s[0] < 0), 2))
+    assert solution.route == "rollouts" and data.reward.sum(1).mean() + 0.3 < best - 0.12 < value_in(
+        env, solution.policy
+    )
+
+
+def test_a_log_that_the_class_cannot_produce_is_flagged():
+    P, task = np.tile(np.eye(2)[:, None], (2, 1, 2, 1)), jp.Task(2, 2, 2)
+    moved = jp.Dataset.from_transitions([0], [0], [0], [1], terminated=[False])
+    ended = jp.Dataset.from_transitions([0], [0], [0], [0], terminated=[True])
+    for model in (models.Finite(P), models.LinearMixture(P)):
+        for data in (moved, ended):
+            solution = jp.solve(jp.OneSample(model), task, data, key=KEY)
+            assert solution.status == jp.Status.ZERO_LIKELIHOOD and np.isnan(solution.policy.table).all()
+
+
+def test_a_grid_that_cannot_hold_the_problem_is_flagged():
+    task = jp.Task(6, None, 2, rewards=lambda s, a: jax.nn.sigmoid(s[0]), initial=[[0.0]])
+    env = models.Regulator(task, lambda s, a: s + a - 0.5, 0.1)
+    data = jp.collect(KEY, env, lambda h, s: jax.nn.one_hot(h % 2, 2), 50)  # it stays near 0, unlike the best policy
+
+    def status(reach):
+        model = models.KNR(lambda s, a: jnp.append(s, a - 0.5), space=models.Grid(-reach, reach, 64))
+        solution = jp.solve(jp.OneSample(model), task, data, key=KEY)
+        assert solution.policy.act(0, [0.0]) == (1 if solution.ok else -1) and not solution.policy.advised(0, [99.0])
+        return solution.status
+
+    assert [status(x) for x in (4.0, 1.5, 0.2, 20.0)] == [0, *2 * [jp.Status.OFF_GRID], jp.Status.TOO_COARSE]
+
+
+def test_mismatched_classes_get_a_clear_error():
+    data, P = jp.Dataset.from_transitions([0], [0], [0], [0]), np.full((2, 2, 2, 2), 0.5)
+    for call, message in [
+        (lambda: models.Finite(P * 0.9), r"transitions\[0, 0, 0\] sums to 0.9"),
+        (lambda: models.Finite(np.ones((2, 3, 2, 1))), r"must be \[M, S, A, S\]"),
+        (lambda: models.LinearMixture(P, prior=0.5), "at least 1"),
+        (lambda: models.LowRank(P, -P[0]), "no negative probability"),
+        (lambda: jp.CPPO(radius=-1), "radius is -1"),
+        (lambda: jp.solve(jp.CPPO(models.Finite(P)), jp.Task(2, 3, 2), data), r"class has \(states, actions\)"),
+        (lambda: jp.solve(jp.CPPO(models.GP()), jp.Task(2, 2, 2), data), "needs continuous states"),
+        (lambda: jp.solve(jp.CPPO(), jp.Task(2, 10**6, 4), data), "the limit is"),
+    ]:
+        with pytest.raises(jp.InputError, match=message):
+            call()
+
+
+def test_every_class_lowers_for_a_gpu_at_full_precision():
+    def solutions(key):
+        for kind in ("tabular", "mixture", "low-rank", "gp"):
+            env, model = CLASSES[kind]()
+            behaviour = envs.uniform(env) if isinstance(env, jp.MDP) else env.epsilon_optimal(1)
+            data = jp.collect(key, env, behaviour, 4)
+            yield [jp.solve(build(model), env.task, data, key=key).value for build in ALGORITHMS.values()]
+
+    text = jax.jit(lambda key: list(solutions(key))).trace(KEY).lower(lowering_platforms=("cuda",)).as_text()
+    products = [line for line in text.splitlines() if "stablehlo.dot_general" in line]
+    assert products and all("[HIGHEST, HIGHEST]" in line for line in products)
