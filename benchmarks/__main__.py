@@ -20,10 +20,15 @@ def main() -> int:
     parser.add_argument("--drawn", type=int, default=3, help="random shapes for each job, beside the fixed ones")
     parser.add_argument("--seed", type=int, default=0, help="draws the random shapes")
     parser.add_argument("--scale", action="store_true", help="instead, time the long runs and report their peak memory")
-    parser.add_argument("--quality", action="store_true", help="instead, score the default algorithms on six problems")
+    parser.add_argument(
+        "--quality", nargs="?", const="pevi", choices=["pevi", "pspo"], help="instead, score a default on six problems"
+    )
+    parser.add_argument("--classes", action="store_true", help="instead, score every algorithm on every model class")
     options = parser.parse_args()
+    if options.classes:
+        return _classes()
     if options.quality:
-        return _quality()
+        return _quality(options.quality == "pspo")
     return _scale() if options.scale else _compare(options.jobs, options.seed, options.drawn)
 
 
@@ -65,27 +70,38 @@ def _scale() -> int:
     return 0
 
 
-def _quality() -> int:
+def _quality(is_pspo: bool) -> int:
     import numpy as np
 
     import jaxrl_pess as jp
     from benchmarks import quality
 
-    def show(name: str, scores: np.ndarray) -> None:
-        print(
-            f"{name:16}",
-            *(f"{each.mean():14.2f} ({(each > 1).mean():5.1%})" for each in scores.swapaxes(0, 1)),
-            flush=True,
-        )
+    def show(name: str, scores: list[np.ndarray]) -> None:
+        print(f"{name:16}", *(f"{each.mean():14.2f} ({(each > 1).mean():5.1%})" for each in scores), flush=True)
 
     algorithms = {"PEVI": jp.PEVI(), "plug-in": jp.PlugIn(), "cloning": jp.BehaviourCloning()}
-    print("Mean score (share of runs worse than the logger)")
+    algorithms, replications = ({"PS-PO": jp.PSPO()}, 8) if is_pspo else (algorithms, 100)
+    print(f"Mean score (share of runs worse than the logger), over {replications} logs of each size")
     print(" " * 16, *(f"{name:>22}" for name in algorithms))
     everything = []
-    for name, scores in quality.table(list(algorithms.values()), replications=100):
-        show(name, scores)
+    for name, scores in quality.table(list(algorithms.values()), replications):
+        show(name, list(scores.swapaxes(0, 1)))
         everything.append(scores)
-    show("all six", np.concatenate(everything))
+    show("all six", list(np.concatenate(everything).swapaxes(0, 1)))
+    return 0
+
+
+def _classes() -> int:
+    import numpy as np
+
+    from benchmarks import classes
+
+    print("Mean suboptimality over the mean of the logger's, among solves that did not fail")
+    print(f"{'class':16}{'episodes':>9}", *(f"{name:>16}" for name in classes.ALGORITHMS), "failures")
+    for name, gaps in classes.table(replications=32):
+        for episodes, each in zip(classes.EPISODES, gaps, strict=True):
+            scores = np.nanmean(each[:, :-1], axis=0) / np.nanmean(each[:, -1])
+            print(f"{name:16}{episodes:9}", *(f"{x:16.2f}" for x in scores), f"{np.isnan(each).sum():8}", flush=True)
     return 0
 
 

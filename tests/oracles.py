@@ -69,7 +69,7 @@ def paper_pevi(log, features, H, beta, ridge):
 
 
 def default_pevi(log, S, A, H, *, features=None, pooled=True, reward_range=(0, 1), discount=1.0):
-    """The default of docs/algorithms.md."""
+    """The default of docs/pevi.md."""
     table = one_hot(S, A) if features is None else features / np.linalg.norm(features, axis=-1).max()
     q, v = np.zeros((H, S, A)), np.zeros(S)
     for h in reversed(range(H)):

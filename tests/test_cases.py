@@ -82,6 +82,20 @@ def test_a_state_with_no_data_is_worth_the_least_and_gets_no_advice(algorithm):
     assert solution.policy.or_else(np.full((2, 2), 0.5)).table[0].tolist() == [[0, 1], [0.5, 0.5]]
 
 
+@pytest.mark.parametrize("algorithm", [jp.PSPO(), jp.CPPO(epochs=2), jp.RobustValueIteration()])
+def test_model_based_defaults_are_pessimistic_in_any_unit(algorithm):
+    def solved(scale, rows):
+        data = transitions(*[(s, a, scale * r, 0) for s, a, r in rows], terminated=[True, True, False, False])
+        return jp.solve(algorithm, jp.Task(3, 2, 2, (-scale, 0)), data, key=jax.random.key(0)).check()
+
+    solution = solved(1, [(0, 1, -0.5)] * 4)
+    assert solution.v[:, 1].tolist() == [-3, -2, -1] and solution.policy.advised.tolist() == [[True, False]] * 3
+    assert solution.policy.table[:, 0].tolist() == [[0, 1]] * 3
+    mixed = [(0, 0, -0.9), (0, 1, -0.2), (0, 0, -0.1), (0, 1, -0.4)]
+    assert_allclose(solved(1000, mixed).policy.table, solved(1, mixed).policy.table, atol=1e-3)
+    assert solved(0, mixed).value == 0
+
+
 @pytest.mark.parametrize("algorithm", [*DEFAULTS, jp.PEVI(Linear(np.ones((1, 2, 1))))])
 def test_all_rewards_zero(algorithm):
     solution = jp.solve(algorithm, jp.Task(3, 1, 2, (0, 0)), transitions((0, 0, 0, 0), (0, 1, 0, 0)))

@@ -25,8 +25,7 @@ LOG = log_of(np.array([[[9, 21], [24, 46]], [[0, 0], [0, 0]]]))
 
 def test_the_closed_form_is_reproduced(tolerance):
     counts = np.array([[[18, 42], [49, 91]], [[0, 0], [0, 0]]])
-    task = jp.Task(2, 2, 2, rewards=[[0, 0], [1, 1]], initial=[1, 0])
-    solution = jp.solve(jp.CPPO(models.Tabular(), radius=0.05), task, log_of(counts)).check()
+    solution = jp.solve(jp.CPPO(models.Tabular(), radius=0.05), TASK, log_of(counts)).check()
     assert_allclose([solution.value, solution.upper], 0.5555697, atol=1e-4)
     assert_allclose(solution.policy.table[0, 0], [0.396, 0.604], atol=5e-3)
     assert_allclose(jp.evaluate(solution.worst_model, solution.policy), solution.value, atol=1e-6)
@@ -125,7 +124,7 @@ def test_tiny_cases_match_brute_force(kind, rng):
         model, R, counts, radius, wins = case()
         solution, expected = solved(model, R, counts, radius), brute_force(wins, R)
         assert abs(solution.value - expected) < 0.005
-        assert solution.lower <= expected + 1e-3 and expected <= solution.upper + 2e-3
+        assert solution.lower - 0.003 <= expected <= solution.upper + 0.003  # the brute force's own resolution
 
 
 @pytest.mark.parametrize("kind", ["knr", "gp"])

@@ -61,7 +61,7 @@ def test_listed_posteriors_follow_bayes_rule(rng):
 def test_the_mixture_posterior_matches_quadrature(counts):
     bases = np.tile(np.array([[0.7, 0.2, 0.1], [0.2, 0.7, 0.1], [0.3, 0.2, 0.5]])[:, None, None], (1, 3, 1, 1))
     bases[:, 1, 0] = np.eye(3)  # the unlogged state shows the weights themselves
-    first, second = (np.indices((1500, 1500)).reshape(2, -1) + [[0.3], [0.4]]) / 1500
+    first, second = (np.indices((1500, 1500)).reshape(2, -1) + np.array([[0.3], [0.4]])) / 1500
     theta = np.stack([first, second, 1 - first - second], 1)[first + second < 1]
     log_density = np.log(theta @ bases[:, 0, 0]) @ counts + 0.5 * np.log(theta).sum(1)
     mean, square = (np.average(theta**power, 0, np.exp(log_density - log_density.max())) for power in (1, 2))
