@@ -8,7 +8,7 @@ study: $(VENV)/.has-core
 	$(BIN)/jaxrl-pess study $(ARGS)
 
 test: $(VENV)/.has-test
-	$(BIN)/pytest -q -n auto --maxprocesses 4 $(ARGS)
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal $(ARGS)
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .

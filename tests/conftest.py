@@ -1,4 +1,5 @@
 import os
+from unittest import mock
 
 import jax
 import numpy as np
@@ -7,13 +8,12 @@ import pytest
 # Silent broadcasting between ranks hides axis mistakes, and users may have it turned off.
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
-# The tests are nearly all compilation, which is four times quicker unoptimised. Subprocesses, which run the docs'
-# examples, the command and the benchmarks, keep the default compiler, and so does everything if XLA_FLAGS is set.
-if "XLA_FLAGS" not in os.environ:
-    older_emitters = " --xla_cpu_use_fusion_emitters=false" * (jax.__version_info__ < (0, 11))
-    os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0" + older_emitters
+# The tests are nearly all compilation, which is four times quicker unoptimised. The README's examples, the built-in
+# study and the quality check run in subprocesses with the default compiler, and so does everything if XLA_FLAGS is set.
+older_emitters = " --xla_cpu_use_fusion_emitters=false" * (jax.__version_info__ < (0, 11))
+QUICK = {"XLA_FLAGS": "--xla_backend_optimization_level=0" + older_emitters} | dict(os.environ)
+with mock.patch.dict(os.environ, QUICK):
     jax.jit(lambda x: x + 1)(0)
-    del os.environ["XLA_FLAGS"]
 
 
 @pytest.fixture(params=["float32", "float64"])

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from conftest import QUICK
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxrl_pess as jp
@@ -101,7 +102,9 @@ def test_bad_arguments_are_refused(call, message):
 
 
 def test_four_devices_and_shard_map():
-    done = subprocess.run([sys.executable, Path(__file__).with_name("four_devices.py")], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, Path(__file__).with_name("four_devices.py")], env=QUICK, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr
 
 

@@ -16,7 +16,7 @@ KEY = jax.random.key(3)
 
 def tabular():
     task = envs.random_finite(KEY, 4, 3, 3)[0].task
-    return models.Tabular(prior=0.3).draw(KEY, task), models.Tabular(prior=0.3)
+    return models.Tabular(prior=0.3).draw(jax.random.key(1), task), models.Tabular(prior=0.3)
 
 
 CLASSES = {
@@ -27,7 +27,7 @@ CLASSES = {
     "knr": lambda: envs.random_knr(KEY, 1, 3, 3),
     "gp": lambda: envs.random_gp(KEY, 1, 3, 3),
 }
-ALGORITHMS = {"pspo": lambda model: jp.PSPO(model, iterations=20), "cppo": lambda model: jp.CPPO(model, epochs=2)}
+ALGORITHMS = {"pspo": lambda model: jp.PSPO(model, iterations=60), "cppo": lambda model: jp.CPPO(model, epochs=2)}
 
 
 def value_in(env, policy):

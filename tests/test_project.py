@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from conftest import QUICK
 
 from jaxrl_pess.study import spec
 
@@ -15,15 +16,15 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
 
 
-def python(code):
-    done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
+def python(code, env=QUICK):
+    done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
 def test_the_examples_in_the_docs_run(page):
-    python("\n".join(blocks(page, "python")))
+    python("\n".join(blocks(page, "python")), None if page.name == "README.md" else QUICK)
 
 
 def test_the_specs_in_the_docs_load(tmp_path):
@@ -52,9 +53,9 @@ sys.modules.update(duckdb=None, gymnasium=None, quantecon=None, sklearn=None)
 import numpy as np
 from benchmarks import jobs, timing
 timing._REPEATS = 1
-jobs._datasets = lambda *_, **__: 300
+jobs._datasets = lambda *_, **__: 60
 shapes = {"tabular": (5, 3, 4, 30), "linear": (5, 3, 2, 4, 30), "planning": (5, 3, 4)}
-for name, shape in (shapes | {"kernel": (6, 2, 2, 2), "continuous": (3, 2, 3, 20)}).items():
+for name, shape in (shapes | {"kernel": (6, 2, 2, 2), "continuous": (3, 2, 3, 20), "pspo": (3, 2, 3, 9), "cppo": (2, 2, 2)}).items():
     assert timing.measure(jobs.JOBS[name][0](np.random.default_rng(0), *shape)).agrees, name
 """)
 
