@@ -163,6 +163,14 @@ def test_a_grid_that_cannot_hold_the_problem_is_flagged():
     assert [status(x) for x in (4.0, 1.5, 0.2, 20.0)] == [0, *2 * [jp.Status.OFF_GRID], jp.Status.TOO_COARSE]
 
 
+def test_a_traced_setting_out_of_range_is_flagged():
+    def status(prior):
+        data = jp.Dataset.from_transitions([0], [0], [0], [0])
+        return jp.solve(jp.OneSample(models.Tabular(prior)), jp.Task(1, 2, 1), data, key=KEY).status
+
+    assert jax.vmap(status)(jnp.array([1.0, -1.0])).tolist() == [0, jp.Status.BAD_SETTING]
+
+
 def test_mismatched_classes_get_a_clear_error():
     data, P = jp.Dataset.from_transitions([0], [0], [0], [0]), np.full((2, 2, 2, 2), 0.5)
     for call, message in [

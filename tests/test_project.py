@@ -55,7 +55,8 @@ from benchmarks import jobs, timing
 timing._REPEATS = 1
 jobs._datasets = lambda *_, **__: 60
 shapes = {"tabular": (5, 3, 4, 30), "linear": (5, 3, 2, 4, 30), "planning": (5, 3, 4)}
-for name, shape in (shapes | {"kernel": (6, 2, 2, 2), "continuous": (3, 2, 3, 20), "pspo": (3, 2, 3, 9), "cppo": (2, 2, 2)}).items():
+shapes |= {"kernel": (6, 2, 2, 2), "continuous": (3, 2, 3, 20), "pspo": (3, 2, 3, 9), "cppo": (2, 2, 2)}
+for name, shape in shapes.items():
     assert timing.measure(jobs.JOBS[name][0](np.random.default_rng(0), *shape)).agrees, name
 """)
 

@@ -87,6 +87,6 @@ def descend(
         return (count < least) | ((count < most) & (walks.gap[walks.value.argmin()] > tolerance))
 
     unknown = jnp.full(len(starts), jnp.inf)
-    start = 0, _Walk(starts, starts, unknown, unknown, jnp.ones(len(starts)))
+    start = jnp.int32(0), _Walk(starts, starts, unknown, unknown, jnp.ones(len(starts)))
     _, walks = jax.lax.while_loop(goes_on, lambda state: (state[0] + 1, jax.vmap(step)(state[1])), start)
     return walks.best[walks.value.argmin()], walks.gap[walks.value.argmin()]

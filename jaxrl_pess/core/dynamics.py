@@ -15,8 +15,8 @@ from jaxrl_pess.core.status import InputError
 from jaxrl_pess.ops.arrays import lookup, lookup_or_zero, matmul
 from jaxrl_pess.ops.induction import value_of
 
-# Up to this many actions or pairs, one product for all of them is cheaper than gathering the chosen rows.
-_FEW_ACTIONS, _FEW_PAIRS = 4, 400
+# Up to this many actions, one product for all of them is cheaper than gathering the chosen rows.
+_FEW_ACTIONS = 4
 
 
 class Operator(Module):
@@ -85,7 +85,7 @@ class Dense(Dynamics):
         return matmul(self.probability, self._continuing(values)).reshape(self.num_states, -1)
 
     def backup_at(self, rewards: Array, values: Array, action: Array) -> Array:
-        if len(self.probability) <= max(_FEW_ACTIONS * self.num_states, _FEW_PAIRS):
+        if len(self.probability) <= _FEW_ACTIONS * self.num_states:
             return super().backup_at(rewards, values, action)
         expected = matmul(self._chosen(self.probability, action), self._continuing(values))
         return self._chosen(rewards.ravel(), action) + expected

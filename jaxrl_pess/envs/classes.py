@@ -1,5 +1,6 @@
 """A random model class of each kind, with a true model drawn from its prior. Learners are told the rewards."""
 
+import math
 from typing import Any
 
 import jax
@@ -17,6 +18,8 @@ from jaxrl_pess.ops.gamma import dirichlet
 
 _SPARSE = 0.3
 _START_STATES = 16
+# In noise scales, by dimension.
+_SPACING = {1: 0.5, 2: 1.2, 3: 1.75}
 
 
 def random_finite(
@@ -71,10 +74,11 @@ def random_knr(
 
 
 def random_gp(
-    key: Array, dimension: int, actions: int, horizon: int, *, lengthscale: Any = 1.0, noise: Any = 0.3
+    key: Array, dimension: int, actions: int, horizon: int, *, lengthscale: Any = None, noise: Any = 0.3
 ) -> tuple[Regulator, GP]:
-    """Return a regulator drawn from a Gaussian process with an RBF kernel, and its class."""
-    model = GP(RBF(lengthscale), noise, scale=0.5, space=_box(inputs.as_count("dimension", dimension), noise))
+    """Return a regulator drawn from an RBF Gaussian process, and its class. The lengthscale is √dimension by default."""
+    kernel = RBF(inputs.as_count("dimension", dimension) ** 0.5 if lengthscale is None else lengthscale)
+    model = GP(kernel, noise, scale=0.5, space=_box(dimension, noise))
     return _with_regulator(key, model, dimension, actions, horizon)
 
 
@@ -101,8 +105,12 @@ def _with_regulator(key: Array, model: Any, dimension: int, actions: int, horizo
 
 
 def _box(dimension: int, noise: Any) -> Grid | None:
+    """Cover the means and four noise scales more, finely enough for the noise unless that is traced."""
+    if dimension not in DEFAULT_SIZES:
+        return None
     reach = 2.2 + 4 * inputs.as_positive("noise", noise)
-    return Grid(-reach, reach, {1: 48, 2: 20, 3: 14}[dimension]) if dimension in DEFAULT_SIZES else None
+    size = None if inputs.is_traced(noise) else 1 + math.ceil(2 * reach / (_SPACING[dimension] * noise))
+    return Grid(-reach, reach, size)
 
 
 def _cosines(frequencies: Array, phases: Array, actions: Array, state: Array, action: Array) -> Array:

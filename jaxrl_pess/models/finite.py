@@ -4,6 +4,7 @@ from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxrl_pess.core import inputs
@@ -69,7 +70,9 @@ class Finite(_Listed):
         table, self.status = read_distributions("transitions", transitions, "M, S, A, S")
         check_entries(table.size, MOST_ENTRIES)
         self.members = Matrix(table.shape[1], table.reshape(len(table), 1, -1, table.shape[1]))
-        chances, flags = read_distributions("prior", [1 / len(table)] * len(table) if prior is None else prior, "M")
+        chances, flags = read_distributions(
+            "prior", np.full(len(table), 1 / len(table)) if prior is None else prior, "M"
+        )
         self.log_prior, self.status = jnp.log(inputs.as_shape("prior", chances, table.shape[:1])), self.status | flags
 
 

@@ -49,14 +49,14 @@ def _vary_like(start: Array, result: Any) -> Array:
 
 @jax.custom_jvp
 def greedy(q: Float[Array, "S A"]) -> tuple[Float[Array, " S"], Int[Array, " S"]]:
-    """Return each state's largest value and the lowest action that attains it. A NaN counts as +inf."""
+    """Return each state's largest value and the lowest action that attains it. A NaN makes the value +inf."""
     chex.assert_rank(q, 2)
     # With actions as the outer axis, both reductions vectorise across states. `argmax` does not.
     by_action, actions = q.T, jnp.arange(q.shape[1], dtype=jnp.int32)[:, None]
     best = jnp.where(jnp.isnan(by_action), jnp.inf, by_action).max(axis=0)  # some CPU reductions would skip a NaN
     # The compiler may recompute q with other rounding, so that nothing equals `best`: take the nearest. A gap's bits
     # sort as it does, and its lowest ones carry the action.
-    gap = jnp.where(by_action < best[None], best[None] - by_action, 0).astype(jnp.float32).view(jnp.int32)
+    gap = jnp.abs(best[None] - by_action).astype(jnp.float32).view(jnp.int32)
     mask = (1 << (len(actions) - 1).bit_length()) - 1
     return best, (gap & ~mask | actions).min(axis=0) & mask
 

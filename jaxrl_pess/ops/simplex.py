@@ -26,7 +26,7 @@ def interior_step(
     basis = directions(point, hessian, dual / point)
     pull = barrier / point - (gradient - jnp.sum(point * gradient, axis=1, keepdims=True))
     move = matmul(matmul(basis, pull.ravel()), basis).reshape(point.shape)
-    dual_move = (barrier - dual * move) / point - dual
+    dual_move = (-dual * move + barrier) / point - dual
     point = point + jnp.minimum(0.95 * reach(point, move), 1) * move
     return point / point.sum(axis=1, keepdims=True), dual + jnp.minimum(0.95 * reach(dual, dual_move), 1) * dual_move
 

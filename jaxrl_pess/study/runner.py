@@ -62,6 +62,7 @@ def run(spec: Spec, on_progress: Callable[[int, int], None] = lambda episodes, d
     by_size = {episodes: batch(partial(_trial, spec, episodes, all_keys.dtype)) for episodes in spec.episodes}
     for trials in by_size.values():  # tracing finds what no size can do before any size runs
         jax.eval_shape(inspect.unwrap(trials), words[0])
+    optimal, logger = _reference_values(spec, all_keys[0])
     cells = []
     for episodes, trials in by_size.items():
         rounds, done, size = [], 0, _FIRST_ROUND
@@ -75,13 +76,19 @@ def run(spec: Spec, on_progress: Callable[[int, int], None] = lambda episodes, d
         columns = jax.tree.map(lambda *parts: np.concatenate(parts), *rounds)
         cells += [Cell(label, episodes, *column) for label, column in zip(spec.methods[episodes], columns, strict=True)]
 
-    env, policy = spec.world.env, spec.logger.policy
-    if isinstance(env, MDP):
-        optimal, logger = plan(env).value, None if policy is None else float(evaluate(env, policy))
-    else:
-        optimal, logger = env.value(), float(rollout(all_keys[0], env, policy, _LOGGER_ROLLOUTS).value)
+    env = spec.world.env
     rounding = 8 * np.finfo(optimal.dtype).eps * env.task.horizon**0.5 * max(abs(optimal), abs(logger or 0))
     return Results(float(optimal), logger, float(rounding), cells, None if isinstance(env, MDP) else spec.rollouts)
+
+
+def _reference_values(spec: Spec, key: Array) -> tuple[Array, float | None]:
+    """Return the optimal value, and the logger's if it is one policy."""
+    env, policy = spec.world.env, spec.logger.policy
+    if isinstance(env, MDP):
+        return plan(env).value, None if policy is None else float(evaluate(env, policy))
+    if np.isnan(optimal := env.value()):
+        raise InputError("The environment leaves the grid on which its optimum is found. Try another seed.")
+    return optimal, float(rollout(key, env, policy, _LOGGER_ROLLOUTS).value)
 
 
 def _trial(spec: Spec, episodes: int, key_type: Any, words: Array) -> list[tuple[Any, ...]]:

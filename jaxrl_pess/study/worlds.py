@@ -141,7 +141,13 @@ def _knr(
 
 
 def _gp(
-    key: Array, *, dimension: Dimension, actions: int, horizon: int, lengthscale: float = 1.0, noise: float = 0.3
+    key: Array,
+    *,
+    dimension: Dimension,
+    actions: int,
+    horizon: int,
+    lengthscale: float | None = None,
+    noise: float = 0.3,
 ) -> World:
     return _from_class(envs.random_gp(key, dimension, actions, horizon, lengthscale=lengthscale, noise=noise))
 
