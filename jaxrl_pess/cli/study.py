@@ -17,6 +17,9 @@ from jaxrl_pess.study import runner, store
 from jaxrl_pess.study.spec import Spec, load, named_studies
 from jaxrl_pess.study.summary import Summary, failure_advice, summarise
 
+# A longer one would not leave room for the numbers in 80 columns, and becomes a footnote.
+_LONGEST_LABEL = 10
+
 
 def study(
     spec: Annotated[str, typer.Argument(help=f"A TOML file, or one of: {', '.join(named_studies())}.")] = "default",
@@ -55,11 +58,14 @@ def _print_summary(results: runner.Results, summaries: list[Summary]) -> None:
     first, *numeric = (name.replace("than ", "than\n") for name in table.HEADINGS)
     columns = Column(first, overflow="fold"), *(Column(name, justify="right", no_wrap=True) for name in numeric)
     grid = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+    labels = dict.fromkeys(row.algorithm for row in summaries)
+    footnotes = {label: f"[{n}]" for n, label in enumerate((x for x in labels if len(x) > _LONGEST_LABEL), start=1)}
     for row in summaries:
-        grid.add_row(*table.cells(row), end_section=row.algorithm == summaries[-1].algorithm)
+        short = row._replace(algorithm=footnotes.get(row.algorithm, row.algorithm))
+        grid.add_row(*table.cells(short), end_section=row.algorithm == summaries[-1].algorithm)
     optimal, logger = results.optimal_value, results.behaviour_value
     console = Console(markup=False, emoji=False, highlight=False)
     console.print(f"\nSuboptimality: the optimal value, {table.number(optimal)}, less the policy's.")
     if logger is not None:
         console.print(f"The logger's is {table.number(optimal - logger)}.")
-    console.print("", grid, "")
+    console.print("", grid, *(f"{mark} {label}" for label, mark in footnotes.items()), "", sep="\n")

@@ -76,7 +76,7 @@ def random_knr(
 def random_gp(
     key: Array, dimension: int, actions: int, horizon: int, *, lengthscale: Any = None, noise: Any = 0.3
 ) -> tuple[Regulator, GP]:
-    """Return a regulator drawn from an RBF Gaussian process, and its class. The lengthscale is √dimension by default."""
+    """Return a regulator drawn from an RBF Gaussian process, and its class. The default lengthscale is √dim."""
     kernel = RBF(inputs.as_count("dimension", dimension) ** 0.5 if lengthscale is None else lengthscale)
     model = GP(kernel, noise, scale=0.5, space=_box(dimension, noise))
     return _with_regulator(key, model, dimension, actions, horizon)

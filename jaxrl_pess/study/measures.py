@@ -127,7 +127,8 @@ def _partial_coverage(world: World, logger: Logger) -> Measure:
     features = model.features if isinstance(model, KNR) else world.features
 
     def measure(trial: Trial) -> dict[str, Array]:
-        found = {"concentrability": diagnostics.concentrability(key, model, env, best, trial.data).value}
+        value, is_exact = diagnostics.concentrability(key, model, env, best, trial.data)
+        found = {"concentrability" if is_exact else "concentrability_at_least": value}
         if isinstance(env, MDP):
             logged = Tabular().fit(env.task, trial.data).coverage[0]
             found["density_ratio"] = diagnostics.density_ratio(best, logged / logged.sum())
