@@ -20,6 +20,8 @@ class Peer(NamedTuple):
     run: Callable[[int], np.ndarray]
     """Return the answers for the first n datasets."""
     uses_every_core: bool
+    most_datasets: int = 200
+    """One-core peers are slow, so they run on the first datasets only."""
 
 
 @dataclass(frozen=True)
@@ -175,7 +177,7 @@ def cppo(rng: np.random.Generator, S: int, A: int, H: int) -> Job:
         totals, R = count.sum(-1), np.asarray(task.rewards[0], float)
         return yardsticks.cppo_slsqp(count / totals[..., None], totals / totals.sum(), radius, R, H)
 
-    peers = [Peer("SLSQP", lambda n: np.array([slsqp(count) for count in counts[:n]]), False)] * is_tiny
+    peers = [Peer("SLSQP", lambda n: np.array([slsqp(count) for count in counts[:n]]), False, 24)] * is_tiny
     return Job("CPPO", {"S": S, "A": A, "H": H}, datasets, lambda: jp.batch(value)(logs), peers, is_search=True)
 
 

@@ -14,8 +14,6 @@ import numpy as np
 from benchmarks.jobs import Job
 
 _REPEATS = 5
-# One-core peers are slow, so they run on the first datasets only.
-_ONE_CORE_DATASETS = 200
 
 
 @dataclass(frozen=True)
@@ -35,7 +33,7 @@ class Row:
 
 def measure(job: Job) -> Row:
     first, ours = _timed(job.run)
-    counts = [job.datasets if peer.uses_every_core else min(job.datasets, _ONE_CORE_DATASETS) for peer in job.peers]
+    counts = [job.datasets if peer.uses_every_core else min(job.datasets, peer.most_datasets) for peer in job.peers]
     peers = [partial(peer.run, count) for peer, count in zip(job.peers, counts, strict=True)]
     agrees = all([_agree(np.asarray(ours), run(), job) for run in peers])
     # Taking turns spreads a noisy neighbour's effect over all sides.

@@ -18,7 +18,7 @@ def selling_log(episodes):
 
 @pytest.mark.parametrize("door", ["paper", "pooled", "by step"])
 def test_states_as_vectors_equal_states_as_numbers(door, rng, tolerance):
-    features, log = rng.random((7, 3, 4)), oracles.random_log(rng, 9000 if door == "pooled" else 40, 3, 7, 3, True)
+    features, log = rng.random((7, 3, 4)), oracles.random_log(rng, 12_000 if door == "pooled" else 40, 3, 7, 3, True)
     vectors = log | {name: log[name][..., None].astype(float) for name in ("state", "next_state")}
     estimator = Linear(lambda state, action: jnp.asarray(features)[state[0].astype(int), action])
     if door == "paper":

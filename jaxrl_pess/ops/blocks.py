@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from jaxrl_pess.ops.induction import scan_steps
 
-_BLOCK = 8192
+_BLOCK = 32_768
 
 
 def map_blocks(function: Callable[..., Any], *rows: Any) -> Any:
