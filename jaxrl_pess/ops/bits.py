@@ -35,7 +35,12 @@ def random_bits(key: Array, streams: int, length: int) -> UInt32[Array, "streams
     expand a counter. On a CPU that is several times faster than any of JAX's generators.
     """
     first, second = jax.random.bits(key, (2, streams, 1), jnp.uint32)
-    hashed = _mix(jnp.arange(length, dtype=jnp.uint32)[None] ^ first)
+    return keyed_hash(jnp.arange(length, dtype=jnp.uint32)[None], first, second)
+
+
+def keyed_hash(counter: Array, first: Array, second: Array) -> Array:
+    """Return the words at these positions of the stream that two random words define."""
+    hashed = _mix(counter ^ first)
     # Adding the first round back stops a stream from being a permutation, which would never repeat a word.
     return _mix(hashed + second) + hashed
 

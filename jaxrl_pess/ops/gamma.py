@@ -1,14 +1,12 @@
 """Exact gamma and Dirichlet draws, in bulk."""
 
-import math
-
 import jax
 import jax.numpy as jnp
 from jax.scipy.special import erfinv
 from jaxtyping import Array, Float
 
 from jaxrl_pess.ops.arrays import lookup
-from jaxrl_pess.ops.bits import random_bits, to_uniform
+from jaxrl_pess.ops.bits import keyed_hash, to_uniform
 from jaxrl_pess.ops.lanes import from_lanes
 
 # One word marks which numbers of a column are still to be drawn.
@@ -23,7 +21,7 @@ def log_gamma(key: Array, concentration: Float[Array, "*shape"]) -> Float[Array,
     """
     alpha = jax.lax.stop_gradient(concentration).ravel()
     columns = jnp.pad(alpha, (0, -len(alpha) % _COLUMN)).reshape(_COLUMN, -1)
-    seed = jax.random.bits(key, (2,), jnp.uint32)
+    seed = jax.random.bits(key, (3, 2, 1), jnp.uint32)
     return from_lanes(_on_lanes)(seed, columns).ravel()[: len(alpha)].reshape(concentration.shape)
 
 
@@ -36,19 +34,18 @@ def dirichlet(key: Array, concentration: Float[Array, "*rows outcomes"]) -> Floa
 def _on_lanes(seeds: Array, alpha: Array) -> Array:
     lanes, _, width = alpha.shape
 
-    def uniforms(round_: Array, streams: int, *shape: int) -> Array:
-        def of_lane(seed: Array) -> Array:
-            key = jax.random.fold_in(jax.random.wrap_key_data(seed, impl="threefry2x32"), round_)
-            return random_bits(key, streams, math.prod(shape)).reshape(streams, *shape)
-
-        return to_uniform(jax.vmap(of_lane, out_axes=1)(seeds), alpha.dtype)
+    def propose(alpha: Array, offset: Array) -> Array:
+        counter = offset + jnp.arange(alpha.shape[1], dtype=jnp.uint32)[None]
+        return _propose(
+            alpha, [to_uniform(keyed_hash(counter, *seeds[:, i].swapaxes(0, 1)), alpha.dtype) for i in range(3)]
+        )
 
     def retry(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         """Propose again for one waiting number in each column."""
         round_, waiting, drawn = state
         row = _COLUMN - 1 - jax.lax.clz(waiting | 1).astype(jnp.int32)
         at = (jnp.arange(lanes)[:, None] * _COLUMN + row) * width + jnp.arange(width)[None]
-        proposal = _propose(lookup(alpha.ravel(), at), uniforms(round_, 3, width))
+        proposal = propose(lookup(alpha.ravel(), at), round_ * width)
         is_new = (waiting != 0) & (proposal != jnp.inf)
         drawn = drawn.at[at].min(jnp.where(is_new, proposal, jnp.inf), mode="promise_in_bounds", unique_indices=True)
         return round_ + 1, waiting ^ is_new.astype(jnp.uint32) << row.astype(jnp.uint32), drawn
@@ -56,15 +53,17 @@ def _on_lanes(seeds: Array, alpha: Array) -> Array:
     def finish(state: tuple[Array, Array]) -> tuple[Array, Array]:
         bits = jnp.uint32(1) << jnp.arange(_COLUMN, dtype=jnp.uint32)[None, :, None]
         waiting = jnp.where(state[1] == jnp.inf, bits, 0).sum(axis=1, dtype=jnp.uint32)
-        _, waiting, drawn = jax.lax.while_loop(lambda x: x[1].any(), retry, (jnp.uint32(1), waiting, state[1].ravel()))
+        _, waiting, drawn = jax.lax.while_loop(
+            lambda x: x[1].any(), retry, (jnp.uint32(_COLUMN), waiting, state[1].ravel())
+        )
         return waiting.any(), drawn.reshape(alpha.shape)
 
     # This loop runs once. It makes the compiler store the proposals, where it would compute them again for the marks.
-    proposals = _propose(alpha, uniforms(jnp.uint32(0), 3, _COLUMN, width))
+    proposals = propose(alpha.reshape(lanes, -1), jnp.uint32(0)).reshape(alpha.shape)
     return jax.lax.while_loop(lambda state: state[0], finish, ((seeds | 1).any(), proposals))[1]
 
 
-def _propose(alpha: Array, uniforms: Array) -> Array:
+def _propose(alpha: Array, uniforms: list[Array]) -> Array:
     """Return the logarithm of a draw, or inf if it is rejected. An invalid concentration gives NaN."""
     # Gamma(α) is Gamma(α + 1) times a uniform to the power 1/α, and the larger shape is rejected less often.
     shift, normal = alpha + 2 / 3, 2**0.5 * erfinv(2 * uniforms[0] - 1)

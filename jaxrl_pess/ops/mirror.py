@@ -22,6 +22,5 @@ def mirror_step(
     logits = log_policy + step_size * advantage
     if logits.shape[-1] > _FEW_ACTIONS:
         return jax.nn.log_softmax(logits, axis=-1)
-    by_action = jnp.unstack(logits, axis=-1)
-    top = jax.lax.stop_gradient(reduce(jnp.maximum, by_action))
-    return logits - top[..., None] - jnp.log(sum(jnp.exp(x - top) for x in by_action))[..., None]
+    shifted = logits - jax.lax.stop_gradient(reduce(jnp.maximum, jnp.unstack(logits, axis=-1)))[..., None]
+    return shifted - jnp.log(reduce(jnp.add, jnp.unstack(jnp.exp(shifted), axis=-1)))[..., None]
