@@ -11,6 +11,8 @@ from jaxrl_pess.ops.lanes import from_lanes
 
 # One word marks which numbers of a column are still to be drawn.
 _COLUMN = 32
+# With a number of columns that is no multiple of this, the proposals may not vectorise.
+_VECTOR = 8
 
 
 def log_gamma(key: Array, concentration: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
@@ -20,7 +22,7 @@ def log_gamma(key: Array, concentration: Float[Array, "*shape"]) -> Float[Array,
     proposal at once, which vectorises, and the 2% that are rejected are retried 32 times more cheaply.
     """
     alpha = jax.lax.stop_gradient(concentration).ravel()
-    columns = jnp.pad(alpha, (0, -len(alpha) % _COLUMN)).reshape(_COLUMN, -1)
+    columns = jnp.pad(alpha, (0, -len(alpha) % (_COLUMN * _VECTOR))).reshape(_COLUMN, -1)
     seed = jax.random.bits(key, (3, 2, 1), jnp.uint32)
     return from_lanes(_on_lanes)(seed, columns).ravel()[: len(alpha)].reshape(concentration.shape)
 
