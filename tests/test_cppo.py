@@ -98,9 +98,12 @@ def test_tiny_cases_match_brute_force(kind, rng):
         )
         share = counts.sum(-1) / counts.sum()
         if kind == "tabular":
-            moves, centre = rng.normal(size=(3000, 2, 2)), counts[..., 1] / counts.sum(-1)
-            moves *= np.sqrt(radius / (4 * share * moves**2).sum((1, 2), keepdims=True))
-            return models.Tabular(), R, counts, radius, np.clip(centre + moves, 0, 1)
+            # State 1 is the better one, so the worst models lower every chance of it, until the budget is spent.
+            moves, centre = np.abs(rng.normal(size=(3000, 2, 2))), counts[..., 1] / counts.sum(-1)
+            for _ in range(50):
+                spent = (4 * share * np.minimum(moves, centre) ** 2).sum((1, 2), keepdims=True)
+                moves *= np.sqrt(radius / spent)
+            return models.Tabular(), R, counts, radius, np.maximum(centre - moves, 0)
         chances = rng.uniform(0.25, 0.75, (3 if kind == "mixture" else 25, 2, 2))
         P = np.stack([1 - chances, chances], -1)
         if kind == "low-rank":
