@@ -62,7 +62,7 @@ class _Walk(NamedTuple):
 
 
 def descend(
-    models: ConfidenceSet, starts: Array, table: Array, least: int, most: Any, tolerance: Any
+    models: ConfidenceSet, starts: Array, table: Array, least: Any, most: Any, tolerance: Any
 ) -> tuple[Array, Float[Array, ""]]:
     """Descend from every start, and return the worst model met with its gap.
 

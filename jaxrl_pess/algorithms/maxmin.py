@@ -87,7 +87,9 @@ def _rounds(
         ascent, (tables, seen, values, examined) = carry
         known = jnp.stack([seen[values[examined].argmin()], ascent.pool[ascent.values.argmin()]])
         tried = jnp.concatenate([known, starts[(number * restarts + jnp.arange(restarts)) % len(starts)]])
-        effort = _RESTART_STEPS, jnp.where(number == rounds - 1, steps, 0)
+        # Many starts mean many local minima, and a few steps do not tell which is the deepest.
+        thorough = _RESTART_STEPS * min(1 + len(starts) // 16, 3)
+        effort = jnp.where(number < epochs, _RESTART_STEPS, thorough), jnp.where(number == rounds - 1, steps, 0)
         found, gap = descend(models, tried, tables[examined], *effort, tolerance)
 
         is_epoch, slot = number < epochs, jnp.minimum(number + 2, len(tables) - 1)

@@ -15,7 +15,7 @@ from jaxrl_pess.ops.arrays import safe_divide, safe_sqrt
 from jaxrl_pess.ops.transport import least_expectation, worst_rows
 
 _MOST_SEARCHED_ENTRIES = 2**21
-_MOST_TRAPS, _RANDOM_STARTS = 60, 4
+_MOST_TRAPS = 60
 
 
 class _Robust(Operator):
@@ -57,17 +57,21 @@ class RowBall(ConfidenceSet):
 
     @property
     def num_starts(self) -> int:
-        return min(self.estimate.num_states, _MOST_TRAPS) + _RANDOM_STARTS
+        return self._num_traps + max(self._num_traps - 4, 4)
+
+    @property
+    def _num_traps(self) -> int:
+        return min(self.estimate.num_states, _MOST_TRAPS)
 
     def start(self, key: Array, index: Array) -> Array:
-        """Local minima are traps: a poor state that is made hard to leave. Most starts build one, the poorest first."""
+        """Local minima are traps: a poor state that is made hard to leave. A start builds one, or is random."""
         states, (_, pairs, outcomes) = self.estimate.num_states, self.centre().shape
         trap = jnp.argsort(self.estimate.mean_rewards.max(axis=(0, 2)))[index % states]
         one_step = jax.tree.map(lambda x: x[0], self._matrix)
         leads_in = one_step.outcome_values(jax.nn.one_hot(trap, states))
         pull = jnp.where(jnp.arange(pairs) // (pairs // states) == trap, 1, 0.03)[:, None] * leads_in[None]
         noise = jax.random.normal(jax.random.fold_in(key, index), (pairs, outcomes))
-        cost = jnp.where(index < self.num_starts - _RANDOM_STARTS, -pull, noise)
+        cost = jnp.where(index < self._num_traps, -pull, noise)
         return self.oracle(self.centre(), jnp.broadcast_to(cost, self.centre().shape))
 
     def relaxed(self) -> MDP:
