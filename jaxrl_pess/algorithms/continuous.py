@@ -12,7 +12,7 @@ from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.module import Module, field, replace
 from jaxrl_pess.core.policy import FAILED
 from jaxrl_pess.core.solution import Solution
-from jaxrl_pess.core.status import InputError, Status, require
+from jaxrl_pess.core.status import InputError, Status, first_cause, require
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.estimators.base import FeatureEstimator, View
 from jaxrl_pess.estimators.design import Design, Factored, Regression
@@ -103,7 +103,7 @@ def iterate_on_rows(setup: Setup, task: Task, data: Dataset) -> Solution:
         logged = rows.state, rows.action, rows.weight
         design, status = Design.build(estimator, task.num_actions, logged, setup.ridge, not setup.is_literal)
         view, flags = design.factored.view(asked)
-        return design, view, jnp.where(status == 0, flags, status)
+        return design, view, first_cause(status, flags)
 
     pooled = arrange(jax.tree.map(lambda x: x[0], rows), rows.next_state[0]) if setup.pooled else None
 
@@ -114,12 +114,12 @@ def iterate_on_rows(setup: Setup, task: Task, data: Dataset) -> Solution:
         anchor = method.anchor(estimator, lambda: jnp.where(rows.weight > 0, targets, high).min(), low)
         rule = _Rule(design.regress(targets - anchor), jnp.asarray(anchor), low, high)
         values = rule.choose(method, task, view).values
-        status = jnp.where(status == 0, require(jnp.isfinite(values), Status.NOT_FINITE), status)
+        status = first_cause(status, require(jnp.isfinite(values), Status.NOT_FINITE))
         return values, (rule, status, None if pooled else (design.factored.factors, design.factored.ridge))
 
     # Step h is asked for its values where the rows of step h − 1 lead, and step 0 where episodes start.
     asked = None if pooled else jnp.concatenate([rows.state[:1], rows.next_state[:-1]])
-    per_step = rows, asked, *(x[:-1] for x in task.value_range())
+    per_step = rows, asked, *task.target_range(with_rewards=True)
     first, (rules, flags, kept) = backward_induction(backup, jnp.zeros(rows.action.shape[1]), per_step, task.horizon)
     if pooled:
         kept = jax.tree.map(lambda x: jnp.expand_dims(x, 0), (pooled[0].factored.factors, pooled[0].factored.ridge))

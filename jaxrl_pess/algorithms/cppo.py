@@ -13,7 +13,7 @@ from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.module import field, replace
 from jaxrl_pess.core.planning import plan, value_under, values_under
 from jaxrl_pess.core.policy import Policy
-from jaxrl_pess.core.status import Status, require
+from jaxrl_pess.core.status import Status, first_cause, require
 from jaxrl_pess.models import ConfidenceSet, Fit, ModelClass
 
 # As shares of the range of a return: the gap at which the last search stops, and above which it has failed.
@@ -87,13 +87,13 @@ class CPPO(_OnConfidenceSet):
         radius_key, search_key = jax.random.split(_or_fixed(key))
         models, about = self.confidence_set(fit, radius_key)
         logits, relaxed = fit.preference(self.is_cautious), models.relaxed()
-        scale = fit.task.reward_span * jnp.sum(fit.task.discount ** jnp.arange(fit.task.horizon, dtype=float))
+        scale = fit.task.reward_span * fit.task.discounts.sum()
         options: Any = {"epochs": self.epochs, "steps": self.steps, "tolerance": _TOLERANCE * scale}
         found = search(search_key, models, logits, _best(relaxed, logits), **options)
 
         worst, policy = models.model(found.worst), Policy(found.table)
         converged = require(found.gap <= _FAILURE * scale, Status.NOT_CONVERGED)
-        about["status"] = jnp.where(about["status"] == 0, converged, about["status"])
+        about["status"] = first_cause(about["status"], converged)
         solution, table = learned(
             fit, found.table, *values_under(worst, policy), "estimate", worst_model=worst, **about
         )

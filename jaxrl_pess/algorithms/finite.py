@@ -12,7 +12,7 @@ from jaxrl_pess.core.pairs import from_pairs
 from jaxrl_pess.core.planning import floor_infeasible
 from jaxrl_pess.core.policy import Policy
 from jaxrl_pess.core.solution import Solution
-from jaxrl_pess.core.status import Status, require
+from jaxrl_pess.core.status import Status, first_cause, require
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.ops.arrays import lookup, matmul, safe_divide
 from jaxrl_pess.ops.induction import backward_induction
@@ -24,7 +24,7 @@ def iterate_on_states(setup: Setup, task: Task, data: Dataset) -> Solution:
     experience = arrange(task, data, pooled=setup.pooled, with_rewards=known_rewards is None)
     ridge = setup.ridge if setup.is_literal else setup.ridge * estimator.ridge_scale()
     fits, flags = map_steps(lambda rows: estimator.fit(rows.counts(), ridge), experience)
-    bounds = [x[:-1] if known_rewards is None else task.discount * x[1:] for x in task.value_range()]
+    bounds = task.target_range(with_rewards=known_rewards is None)
 
     def backup(next_values: Array, per_step: Any) -> tuple[Array, Any]:
         rows, fit, rewards, low, high = per_step
@@ -49,7 +49,7 @@ def iterate_on_states(setup: Setup, task: Task, data: Dataset) -> Solution:
         policy = Policy(actions=rule, num_actions=task.num_actions, advised=advised)
     else:
         policy = Policy(rule, advised=advised)
-    status = jnp.where(flags.max() == 0, require(jnp.isfinite(v), Status.NOT_FINITE), flags.max())
+    status = first_cause(flags.max(), require(jnp.isfinite(v), Status.NOT_FINITE))
     value = _start_value(task, data, first)
     return Solution(value, v, floor_infeasible(task, q), policy, status, setup.kind, estimate, penalty, estimator.route)
 

@@ -2,7 +2,6 @@
 
 from typing import Any, ClassVar
 
-import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxrl_pess.algorithms.backup import Backup, Setup
@@ -13,7 +12,7 @@ from jaxrl_pess.core.experience import check_steps
 from jaxrl_pess.core.interfaces import Algorithm, Estimator, Logged
 from jaxrl_pess.core.module import replace
 from jaxrl_pess.core.solution import Kind, Solution
-from jaxrl_pess.core.status import InputError
+from jaxrl_pess.core.status import InputError, first_cause
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.estimators import Kernel, Table
 
@@ -52,9 +51,8 @@ class FittedIteration(Algorithm, Backup):
         estimator, status = estimator.prepare(task, logged)
         setup = Setup(self, estimator, ridge, pooled, self.is_literal, self.kind)
         solution = (iterate_on_rows if task.is_continuous else iterate_on_states)(setup, task, data)
-        # Numerical trouble that follows from bad input would only distract from it.
         status |= self.check_settings()
-        return replace(solution, status=jnp.where(status == 0, solution.status, status))
+        return replace(solution, status=first_cause(status, solution.status))
 
 
 def logged_inputs(data: Dataset, pooled: bool, may_approximate: bool) -> Logged:

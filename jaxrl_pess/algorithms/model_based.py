@@ -12,7 +12,7 @@ from jaxrl_pess.core.interfaces import Algorithm
 from jaxrl_pess.core.module import field, replace
 from jaxrl_pess.core.planning import floor_infeasible
 from jaxrl_pess.core.solution import Kind, Solution
-from jaxrl_pess.core.status import InputError, Status, require
+from jaxrl_pess.core.status import InputError, Status, first_cause, require
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.models import GP, Fit, ModelClass, Tabular
 from jaxrl_pess.ops.arrays import matmul
@@ -45,13 +45,13 @@ class ModelBased(Algorithm):
     def run(self, task: Task, data: Dataset, key: Array | None) -> Solution:
         fit = (self.model or (GP() if task.is_continuous else Tabular())).fit(task, data, self.is_cautious)
         solution = fit.publish(*self.learn(fit, key))
-        # A traced setting that is out of range has become NaN. Report the first cause, not what follows from it.
+        # A traced setting that is out of range has become NaN.
         dtype = jnp.result_type(float)
         settings = jnp.array(
             [leaf for leaf in jax.tree.leaves(self) if jnp.ndim(leaf) == 0 and jnp.result_type(leaf) == dtype], float
         )
         causes = require(~jnp.isnan(settings), Status.BAD_SETTING), fit.status, solution.status
-        return replace(solution, status=jnp.select([cause != 0 for cause in causes], causes, 0))
+        return replace(solution, status=first_cause(*causes))
 
 
 def learned(fit: Fit, probabilities: Array, v: Array, q: Array, kind: Kind, scores: Any = None, **more: Any) -> Learned:

@@ -16,10 +16,9 @@ from jaxrl_pess.core.folds import split_folds
 from jaxrl_pess.core.interfaces import Estimator
 from jaxrl_pess.core.module import field, replace
 from jaxrl_pess.core.solution import Kind, Solution
-from jaxrl_pess.core.status import InputError, Status, require
+from jaxrl_pess.core.status import InputError, Status, first_cause, require
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.estimators import Kernel, Table
-from jaxrl_pess.ops.arrays import safe_divide, safe_sqrt
 from jaxrl_pess.ops.induction import greedy
 
 
@@ -64,7 +63,7 @@ class PaperPEVI(_Penalised):
         low, high = task.reward_range
         widened = replace(task, reward_range=(low, jnp.where(low >= 0, jnp.maximum(high, 1), high)))
         solution = super().run(widened, data, key)
-        return replace(solution, status=jnp.where(status == 0, solution.status, status))
+        return replace(solution, status=first_cause(status, solution.status))
 
 
 class PEVI(_Penalised):
@@ -114,8 +113,7 @@ class PEVI(_Penalised):
 
     def choose(self, step: Step) -> Choice:
         estimate = step.estimate
-        measured = safe_sqrt(safe_divide(estimate.residual_squares, estimate.degrees_of_freedom))
-        spread = jnp.where(estimate.degrees_of_freedom > 0, measured, (step.high - step.low) / 2)
+        spread = estimate.spread(step.low, step.high)
         penalty = math.sqrt(math.log(step.task.num_actions)) * spread * self.penalty(step)
         q = step.to_q(jnp.clip(estimate.mean - penalty, step.low, step.high))
         return choose_covered(step, q)._replace(penalty=penalty)

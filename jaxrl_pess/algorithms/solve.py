@@ -1,7 +1,6 @@
 """The one verb that runs every algorithm."""
 
 import jax
-import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxrl_pess.core import inputs
@@ -9,7 +8,7 @@ from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.interfaces import Algorithm
 from jaxrl_pess.core.module import replace
 from jaxrl_pess.core.solution import Solution
-from jaxrl_pess.core.status import InputError, Status
+from jaxrl_pess.core.status import InputError, Status, first_cause
 from jaxrl_pess.core.task import Task
 
 _ABOUT_ROWS = Status.BAD_INDEX | Status.BAD_REWARD | Status.BAD_EPISODE
@@ -44,5 +43,4 @@ def solve(algorithm: Algorithm, task: Task, data: Dataset, *, key: Array | None 
 def _solve(algorithm: Algorithm, task: Task, data: Dataset, key: Array | None) -> Solution:
     solution = algorithm.run(task, data, key)
     given = task.status | data.check(task)
-    # Numerical trouble that follows from bad input would only distract from it.
-    return replace(solution, status=jnp.where(given == 0, solution.status, given)).flag(0)
+    return replace(solution, status=first_cause(given, solution.status)).flag(0)

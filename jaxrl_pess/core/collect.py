@@ -48,6 +48,13 @@ def reward_table(mdp: MDP, status: Any) -> Array:
     return jax.lax.collapse(jnp.where((mdp.status | status) == 0, rewards, jnp.nan), 1)
 
 
+def logged_reward(mdp: MDP, rewards: Array, pair: Array, outcome: Array, variates: Any) -> Array:
+    """Look up one step of `reward_table`, and apply the model's noise."""
+    outcomes = mdp.sampled.probability.shape[-1]
+    mean = lookup(rewards, pair if mdp.outcome_rewards is None else pair * outcomes + outcome)
+    return mean if mdp.noise is None else mdp.noise.apply(variates, mean)
+
+
 class _Sampler(NamedTuple):
     """Alias tables for drawing a cell, which is action · width + outcome."""
 
@@ -97,8 +104,7 @@ def _collect(key: Array, mdp: MDP, behaviour: Policy, status: Any, episodes: int
         _, action, outcome = decode(word)
         pair = state * mdp.num_actions + action
         next_state, ended = dynamics.outcome(pair, outcome)
-        reward = lookup(rewards, pair if mdp.outcome_rewards is None else pair * outcomes + outcome)
-        reward = reward if mdp.noise is None else mdp.noise.apply(variates, reward)
+        reward = logged_reward(mdp, rewards, pair, outcome, variates)
         return next_state, (word, reward, None if next_state is outcome else next_state, ended)
 
     start = alias_draw(alias_table(mdp.initial[None]), jnp.uint32(0), start_bits)

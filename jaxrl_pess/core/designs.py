@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
 from jaxrl_pess.core import inputs
-from jaxrl_pess.core.collect import check_log_size, collect, reward_table
+from jaxrl_pess.core.collect import check_log_size, collect, logged_reward, reward_table
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.dynamics import Dynamics
 from jaxrl_pess.core.mdp import MDP
@@ -119,15 +119,13 @@ def _collect_pairs(key: Array, mdp: MDP, chances: Array, status: Any, rows: int)
 
 def _outcomes(key: Array, mdp: MDP, pair: Array, steps: int, status: Any) -> tuple[Any, Any, Any]:
     """Return the reward, next state and ending [pairs, steps] of one draw from each pair at each step."""
-    outcomes = mdp.sampled.probability.shape[-1]
 
     def draw(_: None, step: tuple[Array, Dynamics, Array, Array, Array]) -> tuple[None, tuple[Array | None, ...]]:
         table, dynamics, rewards, bits, noise_bits = step
         outcome = alias_draw(table, pair, bits)
         next_state, ended = dynamics.outcome(pair, outcome)
-        reward = lookup(rewards, pair if mdp.outcome_rewards is None else pair * outcomes + outcome)
-        if mdp.noise is not None:
-            reward = mdp.noise.apply(mdp.noise.variate(to_uniform(noise_bits, reward.dtype)), reward)
+        variates = None if mdp.noise is None else mdp.noise.variate(to_uniform(noise_bits, rewards.dtype))
+        reward = logged_reward(mdp, rewards, pair, outcome, variates)
         return None, (reward, next_state.astype(jnp.int32), ended)
 
     bits = jnp.split(random_bits(key, 2 * steps, len(pair)), 2)

@@ -3,6 +3,7 @@
 import abc
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, ScalarLike
 
 from jaxrl_pess.core.dataset import Dataset
@@ -10,6 +11,7 @@ from jaxrl_pess.core.experience import Targets
 from jaxrl_pess.core.module import Module
 from jaxrl_pess.core.solution import Route, Solution
 from jaxrl_pess.core.task import Task
+from jaxrl_pess.ops.arrays import safe_divide, safe_sqrt
 
 
 class Algorithm(Module):
@@ -41,6 +43,11 @@ class Estimate(NamedTuple):
     """How much the log says about the pair, roughly in rows: 0 if nothing."""
     residual_squares: Float[Array, ""]
     degrees_of_freedom: Float[Array, ""]
+
+    def spread(self, low: Any, high: Any) -> Float[Array, ""]:
+        """Return σ, the targets' residual spread, or if that is unmeasured the most that their range allows."""
+        measured = safe_sqrt(safe_divide(self.residual_squares, self.degrees_of_freedom))
+        return jnp.where(self.degrees_of_freedom > 0, measured, (high - low) / 2)
 
 
 class Estimator(Module):

@@ -57,13 +57,12 @@ def rollout(key: Array, simulator: Simulator, policy: Rule | Mixture, episodes: 
     """Estimate a policy's value from simulated episodes, all at once. An invalid or failed policy gives NaN."""
     if not isinstance(simulator, Simulator):
         raise InputError("rollout needs a Simulator. For an MDP, evaluate gives the exact value.")
-    discounts = simulator.task.discount ** jnp.arange(simulator.task.horizon, dtype=float)
     if isinstance(policy, Mixture):  # each component gets an equal share of the episodes
         share, keys = -(-inputs.as_count("episodes", episodes) // len(policy)), jax.random.split(key, len(policy))
         rewards = jax.lax.map(lambda x: simulate(x[0], simulator, x[1], share).reward, (keys, policy.components))
     else:
         rewards = simulate(key, simulator, policy, episodes).reward
-    return mean_of(matmul(rewards, discounts).ravel())
+    return mean_of(matmul(rewards, simulator.task.discounts).ravel())
 
 
 def mean_of(draws: Float[Array, " n"]) -> Return:

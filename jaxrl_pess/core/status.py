@@ -84,6 +84,11 @@ class Check(NamedTuple):
     explain: Callable[..., str] | None = None
 
 
+def first_cause(*statuses: Any) -> Any:
+    """Return the first status that is not 0. Trouble that follows from it would only distract from it."""
+    return reduce(lambda first, later: jnp.where(first == 0, later, first), statuses)
+
+
 def require(holds: Any, flag: Status, explain: Callable[..., str] | None = None) -> Any:
     """Return the status of one check: a traced condition gives `flag` if it fails, and a known one raises."""
     return require_all([Check(holds, flag, explain)])

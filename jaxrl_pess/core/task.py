@@ -141,14 +141,23 @@ class Task(Module):
         span = jnp.maximum(self.reward_range[1], 0) - jnp.minimum(self.reward_range[0], 0)
         return jnp.where(span > 0, span, 1)
 
+    @property
+    def discounts(self) -> Float[Array, " H"]:
+        """How much each step counts."""
+        return self.discount ** jnp.arange(self.horizon, dtype=float)
+
     def value_range(self) -> tuple[Float[Array, " H+1"], Float[Array, " H+1"]]:
         """Return the least and the most that steps h to H − 1 can pay, for h from 0 to H.
 
         Both include 0, because an episode can end.
         """
-        weights = self.discount ** jnp.arange(self.horizon, dtype=float)
-        remaining = jnp.pad(jnp.cumsum(weights)[::-1], (0, 1))
+        remaining = jnp.pad(jnp.cumsum(self.discounts)[::-1], (0, 1))
         return jnp.minimum(self.reward_range[0], 0) * remaining, jnp.maximum(self.reward_range[1], 0) * remaining
+
+    def target_range(self, with_rewards: bool) -> tuple[Float[Array, " H"], Float[Array, " H"]]:
+        """Return the least and the most of each step's discounted next value, with or without its reward."""
+        low, high = (x[:-1] if with_rewards else self.discount * x[1:] for x in self.value_range())
+        return low, high
 
     def knowing(self, rewards: Any) -> "Task":
         """Return this task with these known rewards, or with None, to be learned."""

@@ -59,7 +59,7 @@ def under_optimum(mdp: MDP, quantity: Float[Array, "H S #A"]) -> Float[Array, ""
 
 
 def discounted(mdp: MDP, per_step: Float[Array, "H S A"]) -> Float[Array, "H S A"]:
-    return per_step * (mdp.task.discount ** jnp.arange(mdp.horizon, dtype=float))[:, None, None]
+    return per_step * mdp.task.discounts[:, None, None]
 
 
 def where_feasible(mdp: MDP, quantity: Float[Array, "H S A"]) -> Float[Array, "H S A"]:

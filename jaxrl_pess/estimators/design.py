@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, Int, ScalarLike
 from jaxrl_pess.core.experience import Targets, map_steps
 from jaxrl_pess.core.interfaces import Estimate
 from jaxrl_pess.core.module import Module, field
-from jaxrl_pess.core.status import InputError, Status, require
+from jaxrl_pess.core.status import InputError, Status, first_cause, require
 from jaxrl_pess.estimators.base import FeatureEstimator, View, residuals, ridge_unit
 from jaxrl_pess.ops.arrays import matmul
 from jaxrl_pess.ops.blocks import map_blocks
@@ -53,7 +53,7 @@ class Factored(Module):
         def of_group(factor: Any) -> tuple[Array, Array, Any]:
             _, width, coverage = self.estimator.view(factor, inputs, self.ridge)
             bad_features = require(self.estimator.are_finite(factor, inputs, width), Status.BAD_FEATURES)
-            return width, coverage, jnp.where(bad_features == 0, self.estimator.status(factor, width), bad_features)
+            return width, coverage, first_cause(bad_features, self.estimator.status(factor, width))
 
         width, coverage, flags = map_steps(of_group, self.factors)
         # Only linear estimators separate actions, and their basis does not depend on the factor.

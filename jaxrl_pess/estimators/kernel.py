@@ -10,7 +10,7 @@ from jaxrl_pess.core import inputs as given
 from jaxrl_pess.core.interfaces import Logged
 from jaxrl_pess.core.module import field
 from jaxrl_pess.core.pairs import pair_index
-from jaxrl_pess.core.status import InputError, Status, require
+from jaxrl_pess.core.status import InputError, Status, first_cause, require
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.estimators import nystrom
 from jaxrl_pess.estimators.base import FeatureEstimator, Features
@@ -124,7 +124,7 @@ class Kernel(FeatureEstimator):
         rounding = jnp.finfo(width.dtype).eps * jnp.sum(factor.weight * jnp.abs(self.variance(factor.points)))
         is_definite = factor.is_definite & jnp.all(width >= 0)
         flags = require(rounding < 1e-2 * factor.ridge, Status.ILL_CONDITIONED)
-        return jnp.where(flags == 0, require(is_definite, Status.BAD_KERNEL), flags)
+        return first_cause(flags, require(is_definite, Status.BAD_KERNEL))
 
 
 class _Exact(Kernel):

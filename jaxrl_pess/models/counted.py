@@ -83,10 +83,11 @@ def learn_rewards(
 
     def of_step(rows: Experience) -> tuple[Array, Array]:
         least = jnp.minimum(rows.least(zeros), high)
-        mean, _, count, squares, freedom = Table().predict(0.0, rows.targets(zeros, least))
+        estimate = Table().predict(0.0, rows.targets(zeros, least))
+        mean, _, count, squares, _ = estimate
         # What is left of a difference of sums at the level of their rounding is no noise.
         squares = jnp.where(squares > 16 * jnp.finfo(mean.dtype).eps * jnp.sum(count * mean**2), squares, 0)
-        spread = jnp.where(freedom > 0, safe_sqrt(safe_divide(squares, freedom)), (high - low) / 2)
+        spread = estimate._replace(residual_squares=squares).spread(low, high)
         penalty = is_cautious * math.sqrt(math.log(task.num_actions)) * spread * safe_sqrt(safe_divide(1, count))
         rewards = jnp.where(count > 0, jnp.clip(least + mean - penalty, low, high), low)
         return from_pairs(rewards, task.num_states), from_pairs(count, task.num_states)

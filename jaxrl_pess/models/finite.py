@@ -12,7 +12,7 @@ from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.dynamics import Matrix, Operator
 from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.solution import RadiusKind
-from jaxrl_pess.core.status import InputError, Status, require
+from jaxrl_pess.core.status import InputError, Status, first_cause, require
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.models.base import ConfidenceSet, Fit, ModelClass
 from jaxrl_pess.models.counted import (
@@ -40,9 +40,7 @@ class _Listed(ModelClass):
         ratios = jnp.where(log.counts[None] > 0, safe_divide(self.members.dense()[:, 0], empirical[None]), 1)
         likelihood = jnp.where(self.log_prior > -jnp.inf, jnp.sum(log.counts[None] * jnp.log(ratios), (1, 2)), -jnp.inf)
         status = log.status | require(likelihood.max() > -jnp.inf, Status.ZERO_LIKELIHOOD)
-        return _ListedFit(
-            log.task, log.coverage, jnp.where(self.status == 0, status, self.status), self, log, likelihood
-        )
+        return _ListedFit(log.task, log.coverage, first_cause(self.status, status), self, log, likelihood)
 
     def draw(self, key: Array, task: Task) -> MDP:
         return true_model(task, self.member(jax.random.categorical(key, self.log_prior)).dense(), self.status)

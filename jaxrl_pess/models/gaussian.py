@@ -14,7 +14,7 @@ from jaxrl_pess.core.module import Module, field, replace
 from jaxrl_pess.core.planning import mass_under
 from jaxrl_pess.core.policy import Policy
 from jaxrl_pess.core.solution import RadiusKind, Route, Solution
-from jaxrl_pess.core.status import InputError, Status, require
+from jaxrl_pess.core.status import InputError, Status, first_cause, require
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.estimators import RBF, StateFeatures
 from jaxrl_pess.estimators.nystrom import greedy_landmarks
@@ -106,7 +106,7 @@ class GaussianClass(ModelClass):
             status |= require(~data.terminated | (data.row_weight == 0), Status.ZERO_LIKELIHOOD)
         placed = nodes.status(seen, posterior.noise, missed) | nodes.status(starts, posterior.noise, missed)
         shifts = Shifts(on_nodes, nodes, rewards, matmul(table, posterior.mean), basis, posterior.noise)
-        status = jnp.where(status == 0, placed, status)
+        status = first_cause(status, placed)
         return _GaussianFit(
             on_nodes, covered.reshape(rewards.shape).astype(float), status, self, posterior, shifts, weight.sum()
         )

@@ -12,7 +12,7 @@ from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.module import assemble
 from jaxrl_pess.core.solution import RadiusKind, Route
-from jaxrl_pess.core.status import InputError, Status, require
+from jaxrl_pess.core.status import InputError, Status, first_cause, require
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.models.base import ConfidenceSet, Fit, ModelClass
 from jaxrl_pess.models.counted import (
@@ -94,8 +94,8 @@ class LinearMixture(ModelClass):
         gradient = derivatives(best)[0]
         gap = jnp.sum(best * (gradient - gradient.min(axis=1, keepdims=True)))
         status = log.status | require((counts == 0) | (cells.sum(axis=0) > 0), Status.ZERO_LIKELIHOOD)
-        status = jnp.where(status == 0, require(gap <= 0.1 + 1e-4 * counts.sum(), Status.NOT_CONVERGED), status)
-        status = jnp.where(self.status == 0, status, self.status)
+        status = first_cause(status, require(gap <= 0.1 + 1e-4 * counts.sum(), Status.NOT_CONVERGED))
+        status = first_cause(self.status, status)
         return _MixtureFit(log.task, log.coverage, status, self, log, best, mode, moves)
 
     def draw(self, key: Array, task: Task) -> MDP:
