@@ -1,5 +1,8 @@
 """Pessimistic offline reinforcement learning in JAX, thousands of datasets at once."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from jaxrl_pess import diagnostics, envs, estimators, models, ops
 from jaxrl_pess.algorithms import penalties, theory
 from jaxrl_pess.algorithms.baselines import BehaviourCloning, PlugIn
@@ -23,6 +26,25 @@ from jaxrl_pess.core.status import InputError, SolveError, Status
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.ops import batch, keys
 
+if TYPE_CHECKING:
+    from jaxrl_pess import io
+    from jaxrl_pess.fitting import fit
+    from jaxrl_pess.io import Log, load_policy, read_log, read_mdp, save_policy
+
+# These need DuckDB, so each loads when it is first used.
+_LAZY = {
+    "fit": "fitting",
+    **dict.fromkeys(["io", "Log", "load_policy", "read_log", "read_mdp", "save_policy"], "io"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    package = importlib.import_module(f"{__name__}.{_LAZY[name]}")
+    return package if name == _LAZY[name] else getattr(package, name)
+
+
 __all__ = [
     "CPPO",
     "MDP",
@@ -35,6 +57,7 @@ __all__ = [
     "FittedPolicy",
     "Gaussian",
     "InputError",
+    "Log",
     "Mixture",
     "OneSample",
     "Outcomes",
@@ -58,14 +81,20 @@ __all__ = [
     "envs",
     "estimators",
     "evaluate",
+    "fit",
+    "io",
     "keys",
+    "load_policy",
     "models",
     "occupancy",
     "ops",
     "penalties",
     "plan",
     "policy_values",
+    "read_log",
+    "read_mdp",
     "rollout",
+    "save_policy",
     "solve",
     "suboptimality",
     "theory",

@@ -47,6 +47,10 @@ class FittedPolicy(Module):
     ok: Bool[Array, ""]
     dimension: int = field(static=True)
 
+    @property
+    def horizon(self) -> int:
+        return self.task.horizon
+
     def __call__(self, step: ArrayLike, state: ArrayLike) -> Float[Array, "... A"]:
         """Return the probability of each action."""
         action = self.act(step, state)
@@ -97,20 +101,17 @@ def iterate_on_rows(setup: Setup, task: Task, data: Dataset) -> Solution:
             "A table needs finitely many states. With continuous ones, use PEVI(), Kernel() or Linear(features)."
         )
     data = data.without_junk()
-    rows = _by_step(data, None if setup.pooled else task.horizon)
+    rows = by_step(data, None if setup.pooled else task.horizon)
 
-    def arrange(rows: _Rows, asked: Array) -> tuple[Design, View, Any]:
-        logged = rows.state, rows.action, rows.weight
-        design, status = Design.build(estimator, task.num_actions, logged, setup.ridge, not setup.is_literal)
-        view, flags = design.factored.view(asked)
-        return design, view, first_cause(status, flags)
+    def arrange(rows: Rows, asked: Array) -> tuple[Design, View, Any]:
+        return Design.asked_at(asked, estimator, task.num_actions, rows.logged, setup.ridge, not setup.is_literal)
 
     pooled = arrange(jax.tree.map(lambda x: x[0], rows), rows.next_state[0]) if setup.pooled else None
 
     def backup(next_values: Array, per_step: Any) -> tuple[Array, Any]:
         rows, asked, low, high = per_step
         design, view, status = pooled or arrange(rows, asked)
-        targets = rows.reward + task.discount * jnp.where(rows.terminated, 0, next_values)
+        targets = rows.targets(task.discount * next_values)
         anchor = method.anchor(estimator, lambda: jnp.where(rows.weight > 0, targets, high).min(), low)
         rule = _Rule(design.regress(targets - anchor), jnp.asarray(anchor), low, high)
         values = rule.choose(method, task, view).values
@@ -125,13 +126,16 @@ def iterate_on_rows(setup: Setup, task: Task, data: Dataset) -> Solution:
         kept = jax.tree.map(lambda x: jnp.expand_dims(x, 0), (pooled[0].factored.factors, pooled[0].factored.ridge))
     factored = Factored(estimator, kept[0], kept[1], task.num_actions)
     policy = FittedPolicy(method, task, factored, rules, jnp.bool_(True), data.state.shape[-1])
-    value = data.mean_over_starts(_choose(policy, 0, data.state[:, 0]).values if pooled else first)
+    if task.starts is not None:
+        value = _choose(policy, 0, task.starts).values.mean()
+    else:
+        value = data.mean_over_starts(_choose(policy, 0, data.state[:, 0]).values if pooled else first)
     # After one step fails so do the earlier ones, so report the cause: the failure of the latest step.
     status = flags[::-1][jnp.argmax(flags[::-1] != 0)]
     return Solution(value, None, None, policy, status, setup.kind, route=estimator.route)
 
 
-class _Rows(NamedTuple):
+class Rows(NamedTuple):
     state: Array
     action: Array
     reward: Array
@@ -139,11 +143,18 @@ class _Rows(NamedTuple):
     terminated: Array
     weight: Array
 
+    @property
+    def logged(self) -> tuple[Array, Array, Array]:
+        return self.state, self.action, self.weight
 
-def _by_step(data: Dataset, horizon: int | None) -> _Rows:
+    def targets(self, next_values: Array) -> Array:
+        return self.reward + jnp.where(self.terminated, 0, next_values)
+
+
+def by_step(data: Dataset, horizon: int | None) -> Rows:
     """Return columns [H, K], padded to the horizon, or with no horizon all rows as one step."""
     ends = jnp.zeros(data.action.shape, bool) if data.terminated is None else data.terminated
-    rows = _Rows(data.state, data.action, data.reward, data.next_state, ends, data.row_weight)
+    rows = Rows(data.state, data.action, data.reward, data.next_state, ends, data.row_weight)
     if horizon is None:
         return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2)[None], rows)
     missing = horizon - data.action.shape[1]

@@ -35,7 +35,7 @@ class FittedIteration(Algorithm, Backup):
             )
 
     def estimator_for(self, task: Task) -> Estimator:
-        return self.estimator or (Kernel() if task.is_continuous else Table())
+        return self.estimator or default_estimator(task)
 
     def ridge_for(self, estimator: Estimator) -> Any:
         return self.ridge
@@ -53,6 +53,10 @@ class FittedIteration(Algorithm, Backup):
         solution = (iterate_on_rows if task.is_continuous else iterate_on_states)(setup, task, data)
         status |= self.check_settings()
         return replace(solution, status=first_cause(status, solution.status))
+
+
+def default_estimator(task: Task) -> Estimator:
+    return Kernel() if task.is_continuous else Table()
 
 
 def logged_inputs(data: Dataset, pooled: bool, may_approximate: bool) -> Logged:

@@ -7,14 +7,14 @@ from contextlib import contextmanager
 import jax
 import typer
 
-from jaxrl_pess.core.status import InputError
+from jaxrl_pess.core.status import InputError, SolveError
 
 
 @contextmanager
 def reporting_errors(as_json: bool) -> Iterator[None]:
     try:
         yield
-    except (InputError, OSError, MemoryError, jax.errors.JaxRuntimeError) as error:
+    except (InputError, SolveError, OSError, MemoryError, jax.errors.JaxRuntimeError) as error:
         is_memory = isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error)
         if isinstance(error, jax.errors.JaxRuntimeError) and not is_memory:
             raise

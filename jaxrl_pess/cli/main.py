@@ -2,10 +2,14 @@
 
 import typer
 
+from jaxrl_pess.cli.act import act
+from jaxrl_pess.cli.collect import collect
+from jaxrl_pess.cli.fit import fit
 from jaxrl_pess.cli.study import study
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-app.command()(study)
+for command in (fit, act, collect, study):
+    app.command()(command)
 
 
 @app.callback()

@@ -11,9 +11,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemaining
 from rich.table import Column, Table
 
 from jaxrl_pess.cli.errors import reporting_errors
-from jaxrl_pess.report import table
-from jaxrl_pess.report.page import write_report
-from jaxrl_pess.study import runner, store
+from jaxrl_pess.study import runner, store, table
 from jaxrl_pess.study.spec import Spec, load, named_studies
 from jaxrl_pess.study.summary import Summary, failure_advice, summarise
 
@@ -27,6 +25,8 @@ def study(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object instead of the table.")] = False,
 ) -> None:
     """Log many datasets from a known model, solve each, and score each policy."""
+    from jaxrl_pess.study.report import write_report
+
     with reporting_errors(as_json):
         loaded = load(spec)
         out = out or store.unused_folder("study-results")

@@ -1,6 +1,7 @@
 """Convert arguments to arrays. Known values stay in NumPy until checked, so that errors arise even inside `jit`."""
 
 import operator
+import typing
 from collections.abc import Callable
 from typing import Any
 
@@ -89,6 +90,15 @@ def as_count(name: str, x: Any) -> int:
     if is_traced(x) or not isinstance(x, int | np.integer) or x < 1:
         raise InputError(f"{name} is {x!r}; it sets array shapes, so it must be a plain integer of at least 1.")
     return operator.index(x)
+
+
+def check_choices(function: Callable[..., Any], arguments: dict[str, Any]) -> None:
+    """Refuse an argument that is annotated with a few words, or None, and is none of them."""
+    for name, kind in function.__annotations__.items():
+        parts = [part for part in (kind, *typing.get_args(kind)) if typing.get_origin(part) is typing.Literal]
+        choices = [word for part in parts for word in typing.get_args(part)]
+        if choices and isinstance(arguments[name], str) and arguments[name] not in choices:
+            raise InputError(f"{name} is {arguments[name]!r}; choose one of: {', '.join(choices)}.")
 
 
 def as_query(step: Any, state: Any, horizon: int, dimension: int) -> tuple[Any, Any, Any]:

@@ -90,6 +90,13 @@ class Design(NamedTuple):
         design = Design(factored, inputs, count, factored.view_of(inputs)[0])
         return design, require(jnp.isfinite(variance), Status.BAD_FEATURES)
 
+    @staticmethod
+    def asked_at(states: Array, *arguments: Any) -> tuple["Design", View, Any]:
+        """Like `build`, with the view of every action in these states."""
+        design, status = Design.build(*arguments)
+        view, flags = design.factored.view(states)
+        return design, view, first_cause(status, flags)
+
     def regress(self, targets: Float[Array, " n"]) -> Regression:
         total = self.weight * targets[None]
         solve = self.factored.estimator.solve

@@ -29,7 +29,7 @@ _MOST_CROSS_ENTRIES = 2**29
 _NO_WEIGHT = 1e-18
 
 
-class _Factor(NamedTuple):
+class _KernelFactor(NamedTuple):
     kept: Array | None
     """Which inputs are kept, if not all: those that were logged."""
     points: Float[Array, "n d"]
@@ -94,22 +94,22 @@ class Kernel(FeatureEstimator):
             return on_table(roots.root), status | flags
         return _Exact(prepared.features, kernel, None if task.is_continuous else points), status
 
-    def factorise(self, inputs: Array, count: Array, ridge: ScalarLike) -> _Factor:
+    def factorise(self, inputs: Array, count: Array, ridge: ScalarLike) -> _KernelFactor:
         index = None if self.support in (None, len(count)) else jax.lax.top_k(count, self.support or 0)[1]
         points, count = (x if index is None else x[index] for x in (inputs, count))
         noise, diagonal = ridge / jnp.where(count > 0, count, _NO_WEIGHT), jnp.arange(len(points))
         inverse = whitener(self.kernel.gram(points, points).at[diagonal, diagonal].add(noise))
         # No pivot is below its noise unless the kernel is indefinite.
-        return _Factor(index, points, count, inverse, jnp.all(jnp.diag(inverse) ** 2 * noise <= 1.1), ridge)
+        return _KernelFactor(index, points, count, inverse, jnp.all(jnp.diag(inverse) ** 2 * noise <= 1.1), ridge)
 
-    def solve(self, factor: _Factor, inputs: Array, total: Array) -> Array:
+    def solve(self, factor: _KernelFactor, inputs: Array, total: Array) -> Array:
         means = safe_divide(total if factor.kept is None else total[factor.kept], factor.weight)
         return matmul(factor.whitener, matmul(means, factor.whitener))
 
-    def basis(self, factor: _Factor, inputs: Array) -> Array:
+    def basis(self, factor: _KernelFactor, inputs: Array) -> Array:
         return self.kernel.gram(inputs, factor.points)
 
-    def width(self, factor: _Factor, inputs: Array) -> Array:
+    def width(self, factor: _KernelFactor, inputs: Array) -> Array:
         explained = map_blocks(lambda rows: explained_variance(factor.whitener, self.basis(factor, rows)), inputs)
         variance = self.variance(inputs)
         # A variance well below 0 is not rounding: the kernel is at fault, and the NaN tells `status` so.
@@ -119,7 +119,7 @@ class Kernel(FeatureEstimator):
     def variance(self, inputs: Array) -> Array:
         return jax.vmap(self.kernel)(inputs, inputs).astype(float)
 
-    def status(self, factor: _Factor, width: Array) -> Any:
+    def status(self, factor: _KernelFactor, width: Array) -> Any:
         # The Gram matrix's norm is at most its trace, and rounding perturbs it by about epsilon times that.
         rounding = jnp.finfo(width.dtype).eps * jnp.sum(factor.weight * jnp.abs(self.variance(factor.points)))
         is_definite = factor.is_definite & jnp.all(width >= 0)

@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.dynamics import Operator
-from jaxrl_pess.core.module import field
+from jaxrl_pess.core.module import Module, field
 from jaxrl_pess.core.solution import Route
 from jaxrl_pess.core.status import InputError, Status, require
 from jaxrl_pess.core.task import Task
@@ -110,7 +110,7 @@ class Lattice(Nodes):
         return _Separable(len(self.points), jax.nn.softmax(logits, axis=-1)[None])
 
     def extend(self, probabilities: Array, scores: Array) -> Any:
-        return jax.tree_util.Partial(_interpolated, self, probabilities)
+        return _Interpolated(self, probabilities)
 
     def is_near(self, marked: Array, state: Array) -> Array:
         return self._contains(state) & (self.interpolate(marked.astype(float), state, order=0) > 0)
@@ -134,5 +134,9 @@ class Lattice(Nodes):
         return jnp.all((state >= self._edges[0]) & (state <= self._edges[1]))
 
 
-def _interpolated(lattice: Lattice, probabilities: Array, step: Array, state: Array) -> Array:
-    return jax.vmap(lattice.interpolate, (1, None))(probabilities[step], state)
+class _Interpolated(Module):
+    lattice: Lattice
+    probabilities: Float[Array, "H N A"]
+
+    def __call__(self, step: Array, state: Array) -> Array:
+        return jax.vmap(self.lattice.interpolate, (1, None))(self.probabilities[step], state)

@@ -8,7 +8,7 @@ from jaxtyping import Array, Float
 
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.dynamics import Operator
-from jaxrl_pess.core.module import field
+from jaxrl_pess.core.module import Module, field
 from jaxrl_pess.core.solution import Route
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.core.task import Task
@@ -102,7 +102,7 @@ class _Cloud(Nodes):
 
     def extend(self, probabilities: Array, scores: Array) -> Any:
         advantages = scores - scores.mean(axis=-1, keepdims=True)
-        return jax.tree_util.Partial(_softmax_of_fit, self.features, matmul(self.fit[None], advantages))
+        return _SoftmaxOfFit(self.features, matmul(self.fit[None], advantages))
 
     def is_near(self, marked: Array, state: Array) -> Array:
         """Near is within one standard deviation on average over the coordinates."""
@@ -114,5 +114,9 @@ def _embed(features: StateFeatures, state: Array) -> Array:
     return jnp.append(features(state), 1)
 
 
-def _softmax_of_fit(features: StateFeatures, coefficients: Array, step: Array, state: Array) -> Array:
-    return jax.nn.softmax(matmul(_embed(features, state), coefficients[step]))
+class _SoftmaxOfFit(Module):
+    features: StateFeatures
+    coefficients: Float[Array, "H d A"]
+
+    def __call__(self, step: Array, state: Array) -> Array:
+        return jax.nn.softmax(matmul(_embed(self.features, state), self.coefficients[step]))

@@ -1,29 +1,17 @@
-"""The self-contained HTML report of a study."""
+"""Render a self-contained HTML page, in which everything that came from a user is escaped."""
 
-import base64
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
-from jaxrl_pess.report import table
-from jaxrl_pess.report.plots import plot_study
-from jaxrl_pess.study.summary import Summary
+from jaxrl_pess.report import scales
+from jaxrl_pess.report.numbers import count, number, percent
 
 
-def write_report(folder: Path, record: dict[str, Any], summaries: list[Summary], failure_advice: str) -> None:
-    """Write `plot.png` and `report.html`."""
-    picture = folder / "plot.png"
-    logger_gap = None if record["behaviour_value"] is None else record["optimal_value"] - record["behaviour_value"]
-    plot_study(summaries, logger_gap).savefig(picture, dpi=150)
-    templates = jinja2.Environment(loader=jinja2.PackageLoader("jaxrl_pess.report", "."), autoescape=True)
-    page = templates.get_template("study.html").render(
-        record,
-        logger_gap=logger_gap,
-        number=table.number,
-        headings=table.HEADINGS,
-        rows=map(table.cells, summaries),
-        plot=base64.b64encode(picture.read_bytes()).decode(),
-        failure_advice=failure_advice,
-    )
-    (folder / "report.html").write_text(page, encoding="utf-8")
+def write_page(path: Path, template: str, contents: dict[str, Any]) -> None:
+    loader = jinja2.PackageLoader("jaxrl_pess.report", "pages")
+    pages = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    pages.filters |= {"number": number, "count": count, "percent": percent}
+    page = pages.get_template(template).render(contents, axis=scales.Axis.over, shade=scales.shade)
+    path.write_text(page, encoding="utf-8")

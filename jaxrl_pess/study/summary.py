@@ -4,7 +4,6 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
 
 from jaxrl_pess.core.status import Status
 from jaxrl_pess.study.runner import Cell, Results
@@ -72,6 +71,8 @@ def _summarise(results: Results, cell: Cell) -> Summary:
         summary = summary._replace(worse_than_logger=float(is_worse.mean()))
     if len(gaps) == 1:
         return summary
+    from scipy.special import stdtrit  # slow to import, and only studies need it
+
     margin = float(stdtrit(len(gaps) - 1, 0.975) * gaps.std(ddof=1)) / math.sqrt(len(gaps))
     return summary._replace(
         mean_low=max(mean - margin, -math.inf if results.rollouts else 0.0), mean_high=mean + margin

@@ -42,9 +42,9 @@ class World(NamedTuple):
 def _random(
     key: Array,
     *,
-    states: int,
-    actions: int,
-    horizon: int,
+    states: int = 32,
+    actions: int = 4,
+    horizon: int = 16,
     concentration: float = 0.1,
     stationary: bool = True,
     discount: float = 1.0,

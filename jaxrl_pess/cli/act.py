@@ -1,0 +1,42 @@
+"""jaxrl-pess act"""
+
+import json
+import tempfile
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+
+from jaxrl_pess.cli.errors import reporting_errors
+from jaxrl_pess.cli.options import AsJson, DecimalMark, Overwrite, TextEncoding
+from jaxrl_pess.io import load_policy
+from jaxrl_pess.io.output import new_file, write_table
+
+
+def act(
+    policy: Annotated[Path, typer.Argument(help="The folder that `fit` wrote, or its policy.npz.")],
+    states: Annotated[Path, typer.Argument(help="A table with the log's state columns, and a column of steps.")],
+    out: Annotated[Path | None, typer.Option(help="A new table; by default CSV on standard output.")] = None,
+    step: Annotated[int | None, typer.Option(help="The step of every row, from 0, in place of a column.")] = None,
+    first_step: Annotated[int | None, typer.Option(help="What the column of steps calls the first.")] = None,
+    seed: Annotated[int | None, typer.Option(min=0, help="Makes a randomised policy's draws repeatable.")] = None,
+    overwrite: Overwrite = False,
+    as_json: AsJson = False,
+    decimal: DecimalMark = None,
+    encoding: TextEncoding = "utf-8",
+) -> None:
+    """Add a saved policy's advice to each row of a table of states."""
+    with reporting_errors(as_json), tempfile.TemporaryDirectory() as scratch:
+        options: Any = {"step": step, "first_step": first_step, "seed": seed, "decimal": decimal, "encoding": encoding}
+        advice = load_policy(policy).act(states, **options)
+        target = out or Path(scratch, "advice.csv")
+        with new_file(target, overwrite) as file:
+            write_table(file, advice.table(), target.suffix.lower())
+        if as_json:
+            chances = np.where(np.isnan(advice.probability), None, advice.probability)  # pyright: ignore
+            typer.echo(json.dumps({"action": advice.action.tolist(), "probability": chances.tolist()}))
+        elif out is None:
+            typer.echo(target.read_bytes(), nl=False)
+    if silent := int(np.isnan(advice.probability).sum()):
+        typer.echo(f"No advice on {silent:,} of {len(advice.action):,} rows: the log held no evidence there.", err=True)

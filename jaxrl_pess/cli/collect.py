@@ -1,0 +1,59 @@
+"""jaxrl-pess collect"""
+
+import json
+import re
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any
+
+import jax
+import typer
+
+from jaxrl_pess.cli.errors import reporting_errors
+from jaxrl_pess.cli.options import AsJson, Overwrite
+from jaxrl_pess.core.status import InputError
+from jaxrl_pess.io.output import new_file, write_table
+from jaxrl_pess.study.loggers import BEHAVIOURS
+from jaxrl_pess.study.sample import log_columns
+from jaxrl_pess.study.settings import call_named
+from jaxrl_pess.study.worlds import ENVIRONMENTS
+
+
+def collect(
+    env: Annotated[str, typer.Argument(help=f"A Gymnasium id, or one of: {', '.join(ENVIRONMENTS)}.")],
+    out: Annotated[Path, typer.Option(help="A new .csv, .tsv, .parquet or .jsonl file.")],
+    episodes: Annotated[int, typer.Option(help="How many to log.")] = 1000,
+    horizon: Annotated[int | None, typer.Option(help="The most steps in an episode.")] = None,
+    epsilon: Annotated[
+        float | None, typer.Option(help="How often the logger acts at random: 0.3. ICU-Sepsis has its clinicians.")
+    ] = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="A setting of the environment, as in a study."),
+    ] = None,
+    seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Draws the model and the log.")] = 0,
+    overwrite: Overwrite = False,
+    as_json: AsJson = False,
+) -> None:
+    """Write a simulated log, with a row for each decision."""
+    with reporting_errors(as_json), new_file(out, overwrite) as file:
+        entry = {"name": "gymnasium", "id": env, "horizon": 100} if re.search(r"-v\d+$", env) else {"name": env}
+        entry |= dict(map(_setting, settings or [])) | ({} if horizon is None else {"horizon": horizon})
+        world = call_named(ENVIRONMENTS, entry, "the environment", jax.random.key(seed))
+        behaviour: Any = {"name": "epsilon-optimal", "epsilon": 0.3 if epsilon is None else epsilon}
+        behaviour = {"name": "clinicians"} if epsilon is None and world.clinicians else behaviour
+        columns = log_columns(seed, world, call_named(BEHAVIOURS, behaviour, "the logger", world), episodes)
+        write_table(file, columns, out.suffix.lower())
+    rows = len(columns["step"])
+    written = {"out": str(out), "episodes": episodes, "transitions": rows}
+    typer.echo(json.dumps(written) if as_json else f"Wrote {rows:,} decisions in {episodes:,} episodes to {out}")
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise InputError(f"--set is {text!r}; give KEY=VALUE, such as states=10.")
+    try:
+        return key.strip(), tomllib.loads(f"value = {value}")["value"]
+    except tomllib.TOMLDecodeError:
+        return key.strip(), value

@@ -1,0 +1,110 @@
+"""jaxrl-pess fit"""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import jax
+import typer
+
+from jaxrl_pess import fitting
+from jaxrl_pess.cli import compiler
+from jaxrl_pess.cli.errors import reporting_errors
+from jaxrl_pess.cli.options import AsJson, DecimalMark, Overwrite, TextEncoding, column, reading
+from jaxrl_pess.core.status import InputError
+from jaxrl_pess.fitting.choices import Dynamics, EstimatorName
+from jaxrl_pess.fitting.learning import AlgorithmName
+from jaxrl_pess.fitting.pipeline import BoundKind
+from jaxrl_pess.fitting.result import FILES
+from jaxrl_pess.io import read_log, read_mdp
+from jaxrl_pess.io.cells import LetterCase
+from jaxrl_pess.io.episodes import ShortEpisodes
+from jaxrl_pess.io.output import new_folder, unused_folder
+from jaxrl_pess.io.reader import KnownModelError
+from jaxrl_pess.io.states import StateKind
+from jaxrl_pess.report.numbers import count, number
+
+
+def fit(
+    log: Annotated[Path, typer.Argument(help="CSV, TSV, Parquet, JSON Lines, HDF5, .npz, or a Minari folder.")],
+    out: Annotated[Path | None, typer.Option(help="A new or empty folder; by default, fit-results.")] = None,
+    algorithm: Annotated[AlgorithmName, typer.Option(help="How to learn.")] = "pevi",
+    horizon: Annotated[int | None, typer.Option(help="Steps to plan for; by default the longest episode's.")] = None,
+    discount: Annotated[float, typer.Option(help="Step h counts discount**h.")] = 1.0,
+    dynamics: Annotated[Dynamics, typer.Option(help="Whether all steps share their dynamics.")] = "auto",
+    estimator: Annotated[EstimatorName, typer.Option(help="How to generalise over states.")] = "auto",
+    beta: Annotated[str, typer.Option(help="The multiplier on PEVI's penalty, or auto.", metavar="NUMBER")] = "1",
+    holdout: Annotated[float | None, typer.Option(help="The share of episodes kept for the bound: 0.5.")] = None,
+    bound: Annotated[BoundKind, typer.Option(help="A proved bound is much lower.")] = "approximate",
+    seed: Annotated[int, typer.Option(help="Draws the split.")] = 0,
+    overwrite: Overwrite = False,
+    as_json: AsJson = False,
+    episode: Annotated[str | None, column("Whose decision it is.")] = None,
+    step: Annotated[str | None, column("A number or a date that orders an episode.")] = None,
+    state: Annotated[list[str] | None, column("What was known. Repeat it for several columns.")] = None,
+    action: Annotated[str | None, column("What was done.")] = None,
+    reward: Annotated[str | None, column("What it paid; more is better.")] = None,
+    next_state: Annotated[list[str] | None, column("One for each state column.")] = None,
+    terminated: Annotated[str | None, column("Whether nothing follows the row.")] = None,
+    truncated: Annotated[str | None, column("Whether only the logging stopped.")] = None,
+    propensity: Annotated[str | None, column("The probability of the logged action.")] = None,
+    probability: Annotated[str | None, column("In a known model, that of the transition.")] = None,
+    short_episodes: Annotated[ShortEpisodes | None, reading("Why episodes stop early with no flag.")] = None,
+    uneven_steps: Annotated[bool, reading("Gaps in the steps hide no rows.", "--uneven-steps")] = False,
+    states: Annotated[StateKind, reading("Whether numeric states are names or measurements.")] = "auto",
+    reward_range: Annotated[tuple[float, float] | None, reading("The least and the most that a step can pay.")] = None,
+    start: Annotated[str | None, reading("A known model's start state; by default the first.")] = None,
+    letter_case: Annotated[LetterCase | None, reading("Whether case tells labels apart.")] = None,
+    decimal: DecimalMark = None,
+    encoding: TextEncoding = "utf-8",
+) -> None:
+    """Learn what to do from a log of past decisions, how sure that is, and where the log cannot say."""
+    shared: Any = {
+        **{"episode": episode, "step": step, "state": state, "action": action, "reward": reward},
+        **{"next_state": next_state, "terminated": terminated, "truncated": truncated},
+        **{"propensity": propensity, "probability": probability},
+        **{"decimal": decimal, "letter_case": letter_case, "encoding": encoding},
+    }
+    out = out or unused_folder("fit-results")
+    with reporting_errors(as_json), new_folder(out, FILES if overwrite else ()) as folder:
+        settings: Any = {"algorithm": algorithm, "dynamics": dynamics, "estimator": estimator, "beta": _beta(beta)}
+        try:
+            given: Any = {"reward_range": reward_range, "short_episodes": short_episodes, "uneven_steps": uneven_steps}
+            rows = read_log(log, horizon=horizon, states=states, **given, **shared)
+        except KnownModelError:
+            if horizon is None:
+                raise InputError(
+                    "The table is a known model. Give --horizon, the number of steps to plan for."
+                ) from None
+            with jax.enable_x64(True):
+                fitted = fitting.plan_known(read_mdp(log, horizon, discount=discount, start=start, **shared))
+        else:
+            compiler.configure(is_brief=algorithm in ("pevi", "plug-in") and compiler.is_brief(len(rows), rows.horizon))
+            fitted = fitting.fit(rows, discount=discount, holdout=holdout, bound=bound, seed=seed, **settings)
+        fitted.write_into(folder)
+    typer.echo(json.dumps(fitted.summary) if as_json else _described(fitted.summary, out))
+
+
+def _beta(text: str) -> float | str:
+    try:
+        return "auto" if text.lower() == "auto" else float(text)
+    except ValueError:
+        raise InputError(f"--beta is {text!r}; give a number, or auto.") from None
+
+
+def _described(summary: dict[str, Any], out: Path) -> str:
+    lines = [*summary["inferred"], "", f"Verdict: {summary['verdict']}. {summary['reason']}", ""]
+    figures = {
+        f"95% lower bound ({summary['bound_kind']})": summary["lower_bound"],
+        "held-out estimate": summary["held_out_estimate"],
+        "logged return": summary["logged_return"],
+        "logged return, with the rest of cut episodes": summary["logged_value"]
+        if summary["logged_value"] != summary["logged_return"]
+        else None,
+        f"value ({summary['value_kind']}{', not a bound' * (summary['value_kind'] != 'exact')})": summary["value"],
+    }
+    lines += [f"{number(value):>12}  {name}" for name, value in figures.items() if value is not None]
+    if usage := summary.get("on_the_log"):
+        rows, departs, silent = map(count, usage.values())
+        lines += ["", f"Of {rows} logged decisions, the policy changes {departs} and has no advice on {silent}."]
+    return "\n".join([*lines, f"The advice is in {out / 'policy.csv'}; open {out / 'report.html'}"])

@@ -1,0 +1,23 @@
+"""Options that several commands share."""
+
+from typing import Annotated, Any
+
+import typer
+
+from jaxrl_pess.io.cells import Decimal
+from jaxrl_pess.io.sources import Encoding
+
+COLUMNS, READING = "Columns (found by their usual names; `none` leaves one out)", "Reading"
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what this command wrote there before.")]
+DecimalMark = Annotated[Decimal | None, typer.Option(help="The mark before decimals.", rich_help_panel=READING)]
+TextEncoding = Annotated[Encoding, typer.Option(help="That of a text file.", rich_help_panel=READING)]
+
+
+def column(meaning: str) -> Any:
+    return typer.Option(help=meaning, rich_help_panel=COLUMNS, metavar="COLUMN", show_default=False)
+
+
+def reading(meaning: str, *names: str) -> Any:
+    return typer.Option(*names, help=meaning, rich_help_panel=READING)

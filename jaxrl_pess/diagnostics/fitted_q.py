@@ -1,0 +1,200 @@
+"""Value a policy from a log by regression: fitted Q evaluation, which with the table is model-based evaluation.
+
+Whatever the log or the policy leaves open (a pair never logged, a state with no advice) is worth the least possible.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from jaxrl_pess.algorithms.backup import by_state
+from jaxrl_pess.algorithms.continuous import Rows, by_step
+from jaxrl_pess.algorithms.iteration import default_estimator, logged_inputs
+from jaxrl_pess.core.dataset import Dataset
+from jaxrl_pess.core.experience import arrange, map_steps
+from jaxrl_pess.core.interfaces import Estimate, Estimator
+from jaxrl_pess.core.module import as_pytree, replace
+from jaxrl_pess.core.policy import Policy, for_task
+from jaxrl_pess.core.status import InputError, first_cause
+from jaxrl_pess.core.task import Task
+from jaxrl_pess.estimators import Table
+from jaxrl_pess.estimators.base import View
+from jaxrl_pess.estimators.design import Design
+from jaxrl_pess.models import ModelClass, Tabular
+from jaxrl_pess.models.counted import is_pooled
+from jaxrl_pess.ops.arrays import matmul
+from jaxrl_pess.ops.induction import backward_induction, scan_steps
+
+Lowering = Callable[[Estimate, Float[Array, "S A"], Array, Array], Float[Array, "S A"]]
+"""From a step's estimate, the policy's probabilities and the range of values, to the values to use."""
+
+
+class Places(NamedTuple):
+    """Steps and states at which values are wanted."""
+
+    step: Int[Array, " m"]
+    state: Array
+
+
+class Values(NamedTuple):
+    q: Float[Array, "m A"]
+    v: Float[Array, " m"]
+
+
+def fitted_q_value(task: Task, data: Dataset, policy: Any, estimator: Estimator | None = None) -> Float[Array, ""]:
+    """Estimate a policy's value from where the log's episodes start, or NaN if the log or the regression is unsound.
+
+    Use a log that the policy was not fitted on, or the estimate errs upwards.
+
+    Args:
+        estimator: By default `Table()`, or `Kernel()` if states are continuous.
+    """
+    return _fitted_q_value(task, data, checked(policy, task, data), estimator)
+
+
+@jax.jit
+def _fitted_q_value(task: Task, data: Dataset, policy: Any, estimator: Estimator | None) -> Array:
+    starts = Places(jnp.zeros(len(data.state), jnp.int32), data.without_junk().state[:, 0])
+    value = data.mean_over_starts(values_at(starts, task, data, policy, estimator).v)
+    return jnp.where(data.check(task) == 0, value, jnp.nan)
+
+
+def model_based_value(task: Task, data: Dataset, policy: Any, model: ModelClass | None = None) -> Float[Array, ""]:
+    """Value a policy in the model of a class that fits the log best. States must be finitely many.
+
+    With the default, `Tabular()`, this is `fitted_q_value` with the table, but for rewards and starts that are known.
+    """
+    if task.is_continuous:
+        raise InputError("This needs finitely many states. With continuous ones, use fitted_q_value.")
+    return _model_based_value(task, data, checked(policy, task, data), model or Tabular())
+
+
+@jax.jit
+def _model_based_value(task: Task, data: Dataset, policy: Policy, model: ModelClass) -> Array:
+    fit = model.fit(task, data, False)
+    mdp = fit.estimate()
+
+    def backup(next_values: Array, per_step: Any) -> tuple[Array, None]:
+        dynamics, rewards, rule, low = per_step
+        q = rewards + dynamics.expect(task.discount * next_values)
+        return low + jnp.sum(advised_table(rule) * (q - low), axis=1), None
+
+    per_step = mdp.dynamics, mdp.mean_rewards, policy, task.target_range(with_rewards=True)[0]
+    values, _ = backward_induction(backup, jnp.zeros(task.num_states), per_step, task.horizon)
+    return jnp.where((fit.status | data.check(task)) == 0, matmul(mdp.initial, values), jnp.nan)
+
+
+def checked(policy: Any, task: Task, data: Dataset) -> Any:
+    """Check a log and a policy against a task, and return the policy as the functions here take it."""
+    data.check(task)
+    if task.is_continuous:
+        return as_pytree(policy) if not hasattr(policy, "advised") else policy
+    stepped, status = for_task(policy, task)
+    stepped = replace(stepped, advised=policy.advised if isinstance(policy, Policy) else None)
+    return stepped if isinstance(status, int) and not status else _failed_unless(stepped, status == 0)
+
+
+def _failed_unless(policy: Policy, ok: Any) -> Policy:
+    return replace(policy.unless_failed(ok), advised=policy.advised)
+
+
+def advised_chances(policy: Any, step: Any, states: Array) -> Float[Array, "m A"]:
+    """Return the probabilities of a policy on continuous states: all 0 where it has no advice."""
+    if hasattr(policy, "advised"):
+        return policy(step, states) * policy.advised(step, states)[:, None]
+    return jax.vmap(partial(policy, step))(states).astype(float)
+
+
+def advised_table(policy: Policy) -> Float[Array, "... S A"]:
+    return policy.table if policy.advised is None else policy.table * policy.advised[..., None]
+
+
+def values_at(
+    places: Places,
+    task: Task,
+    data: Dataset,
+    policy: Any,
+    estimator: Estimator | None,
+    weight: Any = 1.0,
+    lowering: Lowering | None = None,
+) -> Values:
+    """Return the policy's values at some places. Only what `weight` multiplies is redone for another weight."""
+    pooled, data = is_pooled(task, data), data.without_junk()
+    estimator, status = (estimator or default_estimator(task)).prepare(task, logged_inputs(data, pooled, True))
+    data = replace(data, weight=data.row_weight * weight, length=None)
+    if task.is_continuous:
+        values, flags = _on_rows(places, task, data, policy, estimator, pooled)
+    else:
+        values, flags = _on_states(places, task, data, policy, estimator, pooled, lowering)
+    return jax.tree.map(lambda x: jnp.where(first_cause(status, flags) == 0, x, jnp.nan), values)
+
+
+def _follow(estimate: Estimate, chances: Array, low: Array, high: Array) -> Values:
+    q = jnp.where(estimate.coverage > 0, jnp.clip(estimate.mean, low, high), low)
+    return Values(q, low + jnp.sum(chances * (q - low), axis=1))
+
+
+def _on_states(
+    places: Places,
+    task: Task,
+    data: Dataset,
+    policy: Policy,
+    estimator: Estimator,
+    pooled: bool,
+    lowering: Lowering | None,
+) -> tuple[Values, Any]:
+    ridge = estimator.ridge_scale()
+    if isinstance(estimator, Table):  # it learns nothing from rows of other actions, and at weight 0 they are skipped
+        never = jnp.zeros((task.num_states, task.num_actions), bool)
+        taken, _ = scan_steps(lambda taken, rule: (taken | (rule.table > 0), None), never, policy, task.horizon)
+        data, ridge = replace(data, weight=data.row_weight * taken[data.state, data.action]), 0.0
+    experience = arrange(task, data, pooled=pooled)
+    fits, flags = map_steps(lambda rows: estimator.fit(rows.counts(), ridge), experience)
+
+    def backup(next_values: Array, per_step: Any) -> tuple[Array, Values]:
+        rows, fit, rule, low, high = per_step
+        targets, chances = rows.targets(task.discount * next_values, low), advised_table(rule)
+        estimate = by_state(estimator.predict(fit, targets), low, task.num_states)
+        if lowering is not None:
+            estimate = estimate._replace(mean=lowering(estimate, chances, low, high))
+        values = _follow(estimate, chances, low, high)
+        return values.v, values
+
+    per_step = experience, fits, policy, *task.target_range(with_rewards=True)
+    _, values = backward_induction(backup, jnp.zeros(task.num_states), per_step, task.horizon)
+    return jax.tree.map(lambda x: x[places.step, places.state], values), flags.max()
+
+
+def _on_rows(
+    places: Places, task: Task, data: Dataset, policy: Any, estimator: Any, pooled: bool
+) -> tuple[Values, Any]:
+    rows, steps = by_step(data, None if pooled else task.horizon), jnp.arange(task.horizon)
+    if pooled:  # mapped, so that what the policy computes from the states alone is shared by the steps
+        asked = jnp.concatenate([rows.next_state[0], places.state])[None]
+        chances = jax.vmap(lambda step: advised_chances(policy, step, asked[0]))(steps)
+    else:
+        wanted = jnp.broadcast_to(places.state, (task.horizon, *places.state.shape))
+        asked = jnp.concatenate([jnp.roll(rows.next_state, 1, axis=0), wanted], axis=1)
+        chances = jax.lax.map(lambda at: advised_chances(policy, *at), (steps, asked))
+
+    def arranged(rows: Rows, asked: Array) -> tuple[Design, View, Any]:
+        return Design.asked_at(asked, estimator, task.num_actions, rows.logged, 1.0, True)
+
+    shared, count = arranged(*jax.tree.map(lambda x: x[0], (rows, asked))) if pooled else None, rows.action.shape[1]
+
+    def backup(carry: tuple[Array, Values], per_step: Any) -> tuple[tuple[Array, Values], Any]:
+        (next_values, (q, v)), (step, rows, asked, chances, low, high) = carry, per_step
+        design, view, status = shared or arranged(rows, asked)
+        estimate = design.regress(rows.targets(task.discount * next_values) - low).estimate(view)
+        values, is_due = _follow(by_state(estimate, low, len(asked)), chances, low, high), places.step == step
+        found = Values(jnp.where(is_due[:, None], values.q[count:], q), jnp.where(is_due, values.v[count:], v))
+        return (values.v[:count], found), status
+
+    blank = Values(jnp.zeros((len(places.step), task.num_actions)), jnp.zeros(len(places.step)))
+    per_step = steps, rows, asked, chances, *task.target_range(with_rewards=True)
+    (_, found), flags = backward_induction(backup, (jnp.zeros(count), blank), per_step, task.horizon)
+    return found, flags.max()

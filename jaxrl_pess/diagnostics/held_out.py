@@ -1,0 +1,132 @@
+"""An approximate lower bound on a policy's value, from a bootstrap over episodes that it was not fitted on."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from jaxrl_pess.core import inputs
+from jaxrl_pess.core.dataset import Dataset
+from jaxrl_pess.core.interfaces import Estimate, Estimator
+from jaxrl_pess.core.module import replace
+from jaxrl_pess.core.policy import Policy
+from jaxrl_pess.core.status import InputError
+from jaxrl_pess.core.task import Task
+from jaxrl_pess.diagnostics.fitted_q import Places, checked, values_at
+from jaxrl_pess.ops import batch, random_bits, to_uniform
+from jaxrl_pess.ops.arrays import matmul, safe_divide
+
+_POISSON_CDF = np.cumsum([math.exp(-1) / math.factorial(count) for count in range(9)])
+
+
+class Episodes(NamedTuple):
+    """A log's rows in any layout, and what its episodes did."""
+
+    rows: Dataset
+    of_row: Int[Array, "#K #H"]
+    """The episode of each row."""
+    weight: Float[Array, " E"]
+    start: Array
+    returns: Float[Array, " E"]
+    cut_at: Places | None
+    """Where each episode was cut, or the horizon as its step if it was not; None if none was."""
+
+    @staticmethod
+    def of(task: Task, data: Dataset) -> "Episodes":
+        if not (data.timed and data.chained) or data.action.shape[1] > task.horizon:
+            raise InputError("A bound needs whole episodes within the horizon. Use Dataset.from_episodes, or fit.")
+        rows, (count, steps) = data.without_junk(), data.action.shape
+        real, episode, cut_at = data.row_weight > 0, jnp.arange(count), None
+        if data.length is not None or steps < task.horizon:
+            length = real.sum(axis=1, dtype=jnp.int32)
+            ended = False if data.terminated is None else data.terminated[episode, length - 1]
+            cut_at = Places(jnp.where(ended, task.horizon, length), rows.next_state[episode, length - 1])
+        returns = matmul(rows.reward * real, task.discounts[:steps])
+        return Episodes(data, episode[:, None], data.row_weight[:, 0], rows.state[:, 0], returns, cut_at)
+
+
+class HeldOut(NamedTuple):
+    estimate: Float[Array, ""]
+    lower: Float[Array, ""]
+    """The approximate lower bound on the policy's value."""
+    logged: Float[Array, ""]
+    """The logged behaviour's value: the mean return, with an estimate of the rest of any episode that was cut."""
+    gain_lower: Float[Array, ""]
+    """The approximate lower bound on the policy's value less the logged behaviour's."""
+
+
+def held_out_bound(
+    key: Array,
+    task: Task,
+    data: Dataset,
+    policy: Any,
+    estimator: Estimator | None = None,
+    *,
+    failure_probability: float = 0.05,
+    resamples: int = 199,
+) -> HeldOut:
+    """Bootstrap `fitted_q_value`. The policy must not have been fitted on `data`, and the bound is approximate.
+
+    Each resample has one more row, worth the least possible, which stands for bad outcomes too rare to be logged.
+    """
+    order_of_bound(resamples, failure_probability)
+    shared = key, task, Episodes.of(task, data), checked(policy, task, data), estimator
+    value, logged = resampled(np.arange(resamples + 1, dtype=np.int32), *shared)
+    return bounds_from(jnp.where(data.check(task) == 0, value, jnp.nan), logged, failure_probability)
+
+
+def order_of_bound(resamples: int, failure_probability: float) -> int:
+    """Return which of the sorted draws has at most this chance of lying above a further draw."""
+    share = inputs.as_probability("failure_probability", failure_probability)
+    order = math.floor(share * (inputs.as_count("resamples", resamples) + 1) + 1e-9) - 1
+    if order < 0:
+        raise InputError(f"{resamples} resamples are too few; give at least {math.ceil(1 / share) - 1}.")
+    return order
+
+
+def bounds_from(value: Any, logged: Any, failure_probability: float) -> HeldOut:
+    """Summarise the results of `resampled` for 0, 1, 2, ..., which may be NumPy's or JAX's."""
+    xp, order = value.__array_namespace__(), order_of_bound(len(value) - 1, failure_probability)
+    lower, gain = (xp.sort(xp.nan_to_num(x[1:], nan=-np.inf))[order] for x in (value, value - logged))
+    return HeldOut(value[0], xp.minimum(lower, value[0]), logged[0], xp.minimum(gain, value[0] - logged[0]))
+
+
+def _resample(
+    number: Array, key: Array, task: Task, episodes: Episodes, policy: Any, estimator: Estimator | None
+) -> tuple[Array, Array]:
+    """Return the policy's value and the logged behaviour's in one resample. Number 0 is the log itself."""
+    uniform = to_uniform(
+        random_bits(jax.random.fold_in(key, number), 1, len(episodes.weight) + 1)[0], task.discounts.dtype
+    )
+    times = jnp.where(number == 0, 1, (uniform[1:, None] > _POISSON_CDF[None]).sum(axis=1)).astype(float)
+    share = safe_divide(times * episodes.weight, matmul(times, episodes.weight))
+    worst_rows = jnp.where(number == 0, 0, -jnp.log(uniform[0])) / (1 if task.stationary else task.horizon)
+
+    def with_worst_row(estimate: Estimate, chances: Array, low: Array, high: Array) -> Array:
+        rows = jnp.sum(chances * estimate.coverage)
+        return low + (estimate.mean - low) * safe_divide(rows, rows + worst_rows)
+
+    starts, weight = Places(jnp.zeros(len(share), jnp.int32), episodes.start), times[episodes.of_row]
+    values = values_at(starts, task, episodes.rows, policy, estimator, weight, with_worst_row).v
+    low = task.value_range()[0][0]
+    return low + matmul(share, values - low), matmul(share, episodes.returns + _rest(task, episodes, estimator, weight))
+
+
+resampled = batch(_resample, (0, None, None, None, None, None))
+
+
+def _rest(task: Task, episodes: Episodes, estimator: Estimator | None, weight: Array) -> Any:
+    """Estimate what cut episodes would have gone on to earn, counting what the log leaves open at its most."""
+    if episodes.cut_at is None:
+        return 0.0
+    # The logged behaviour is the one policy of a task with one action. Negated, the least possible is the most.
+    (low, high), rows, (step, state) = task.reward_range, episodes.rows, episodes.cut_at
+    task = replace(task, num_actions=1, reward_range=(-high, -low), feasible=None)
+    rows = replace(rows, action=jnp.zeros_like(rows.action), reward=-rows.reward)
+    only = (lambda step, state: jnp.ones(1)) if task.is_continuous else Policy(np.ones((1, task.num_states, 1)))
+    places = Places(jnp.minimum(step, task.horizon - 1), state)
+    values = values_at(places, task, rows, only, estimator if task.is_continuous else None, weight).v
+    return jnp.where(step < task.horizon, -values * task.discounts[places.step], 0)

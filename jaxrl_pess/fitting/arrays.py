@@ -1,0 +1,48 @@
+"""Lay a ragged log out for the compiled kernels."""
+
+import numpy as np
+
+from jaxrl_pess.core.dataset import Dataset
+from jaxrl_pess.core.module import replace
+from jaxrl_pess.core.task import Task
+from jaxrl_pess.diagnostics.fitted_q import Places
+from jaxrl_pess.diagnostics.held_out import Episodes
+from jaxrl_pess.io.log import Log
+
+# Up to this size a log is padded to a power of two, so that logs of like size share their compiled programs.
+_MOST_ROUNDED_ROWS = 2**17
+
+
+def episodes_of(log: Log, task: Task, *, completes: bool = True) -> Episodes:
+    """Return loose rows if the task is stationary, and otherwise a row of columns for each episode."""
+    log = log.completed(task.stationary) if completes else log
+    rows, count = log.arrays(by_step=not task.stationary), len(log.lengths)
+    of_row = (log.episode if task.stationary else np.arange(count, dtype=np.int32))[:, None]
+    if task.stationary and len(log) <= _MOST_ROUNDED_ROWS:
+        rows, of_row = _rounded_up(rows, of_row)
+
+    last = log.starts + log.lengths - 1
+    step = np.where(log.terminated[last], log.horizon, np.minimum(log.lengths, log.horizon)).astype(np.int32)
+    cut_at = Places(step, log.states_of(log.next_states()[last])) if (step < log.horizon).any() else None
+    return Episodes(
+        rows, of_row, np.ones(count), log.states_of(log.state[log.starts]), log.returns(task.discount), cut_at
+    )
+
+
+def _rounded_up(rows: Dataset, of_row: np.ndarray) -> tuple[Dataset, np.ndarray]:
+    index = np.arange(1 << (len(of_row) - 1).bit_length())
+    real = np.minimum(index, len(of_row) - 1)
+    names = [x for x in ("state", "action", "reward", "next_state", "terminated") if getattr(rows, x) is not None]
+    columns = {name: np.asarray(getattr(rows, name))[real] for name in names}
+    return replace(rows, **columns, weight=1.0 * (index == real)[:, None]), of_row[real]
+
+
+def sample_of(log: Log, most_rows: int, padded: bool = False) -> Log:
+    """Return episodes spread evenly over the log, with about this many rows at most; but at least ten."""
+    count = len(log.lengths)
+    rows = count * min(log.horizon, int(log.lengths.max())) if padded else len(log)
+    if rows <= most_rows:
+        return log
+    kept = np.zeros(count, bool)
+    kept[np.linspace(0, count - 1, max(count * most_rows // rows, 10)).astype(int)] = True
+    return log.only(kept)

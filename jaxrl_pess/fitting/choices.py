@@ -1,0 +1,95 @@
+"""Choose the estimator, and whether steps share their dynamics, from the log alone."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from jaxrl_pess.core.interfaces import Estimator
+from jaxrl_pess.core.status import InputError
+from jaxrl_pess.diagnostics.selection import FOLDS, Errors, bellman_targets, prediction_errors
+from jaxrl_pess.estimators import Kernel, Linear, PolynomialFeatures, Table
+from jaxrl_pess.fitting.arrays import sample_of
+from jaxrl_pess.io.log import Log
+
+Dynamics = Literal["auto", "stationary", "per-step"]
+EstimatorName = Literal["auto", "table", "linear", "kernel"]
+
+_LEAST_EPISODES = 2 * FOLDS
+_MOST_TABLE_ROWS, _MOST_VECTOR_ROWS = 2**22, 2**15
+# A later, less general candidate has to predict this much better to win, so that ties do not go by rounding.
+_MARGIN = 0.01
+_MOST_DRIFT = 3.0
+
+
+class Choice(NamedTuple):
+    name: str
+    estimator: Estimator
+    on_labels: bool
+    stationary: bool = True
+    pools_evidence: bool = True
+    """Whether the bound may pool steps too. A slight drift is no reason to starve a policy, but it biases a bound."""
+    notes: tuple[str, ...] = ()
+
+    def view(self, log: Log) -> Log:
+        return log.as_labels() if self.on_labels else log
+
+
+def choose(log: Log, discount: float, estimator: EstimatorName | Estimator, dynamics: Dynamics) -> Choice:
+    candidates, longest = _candidates(log, estimator), int(log.lengths.max())
+    if dynamics == "per-step" and longest < log.horizon:
+        raise InputError(
+            f"No episode reaches the horizon of {log.horizon:,} steps, so later steps have no data of their own. "
+            f"Give --dynamics stationary, or --horizon {longest}."
+        )
+    may_vary = dynamics != "stationary" and 1 < log.horizon <= longest and (log.fits_in_steps or dynamics != "auto")
+    ways = [True, False] if dynamics == "auto" and may_vary else [not may_vary]
+    if len(candidates) * len(ways) == 1:
+        return candidates[0]._replace(stationary=ways[0], pools_evidence=ways[0])
+    if len(log.lengths) < _LEAST_EPISODES:
+        note = f"Too few episodes to cross-validate: using the {candidates[0].name}, {_dynamics(ways[0])}."
+        return candidates[0]._replace(stationary=ways[0], pools_evidence=ways[0], notes=(note,))
+
+    sample = sample_of(log, _MOST_TABLE_ROWS if log.vectors is None else _MOST_VECTOR_ROWS, padded=True)
+    best, least, drift = candidates[0]._replace(stationary=ways[0]), np.inf, 0.0
+    for candidate, errors in zip(candidates, _errors(sample, discount, candidates), strict=True):
+        for stationary in ways:
+            error = errors.stationary if stationary else errors.per_step
+            if error < (1 - _MARGIN) * least:
+                best, least, drift = candidate._replace(stationary=stationary), error, errors.drift
+    chosen = [f"the {best.name} estimator"] * (len(candidates) > 1) + [_dynamics(best.stationary)] * (len(ways) > 1)
+    notes = [f"Cross-validation chose {' and '.join(chosen)}."]
+    drifts = best.stationary and len(ways) > 1 and bool(drift > _MOST_DRIFT)
+    if drifts:
+        notes.append("The dynamics do vary a little by step, so the bound treats each step apart.")
+    return best._replace(pools_evidence=best.stationary and not drifts, notes=tuple(notes))
+
+
+def _candidates(log: Log, estimator: EstimatorName | Estimator) -> list[Choice]:
+    """Return the estimators to try, the most general first."""
+    if isinstance(estimator, Estimator):
+        on_labels = log.vectors is None or isinstance(estimator, Table)
+        return [Choice(type(estimator).__name__.lower(), estimator, on_labels)]
+    if log.vectors is None and estimator in ("linear", "kernel"):
+        raise InputError(f"The {estimator} estimator needs states that are numbers. Give --states numbers.")
+    # The rank grows with the log, until the table of features would outgrow memory.
+    rank = int(np.clip(min(len(log) // 8, 2**26 // len(log)), 16, 256))
+    every = [
+        Choice("table", Table(), True),
+        Choice("kernel", Kernel(rank=rank), False),
+        Choice("linear", Linear(PolynomialFeatures(1)), False),
+    ]
+    if estimator != "auto":
+        return [choice for choice in every if choice.name == estimator]
+    return [x for x in every if (log.labels.states is not None if x.on_labels else log.vectors is not None)]
+
+
+def _errors(log: Log, discount: float, candidates: list[Choice]) -> list[Errors]:
+    """Return each candidate's errors on the same targets, whose next values come from the first."""
+    log = log.completed(stationary=True)
+    views = [(x.view(log).task(discount), x.view(log).arrays(by_step=True)) for x in candidates]
+    targets = bellman_targets(*views[0], candidates[0].estimator) if len(candidates) > 1 else None
+    return [prediction_errors(*view, x.estimator, targets) for view, x in zip(views, candidates, strict=True)]
+
+
+def _dynamics(stationary: bool) -> str:
+    return "stationary dynamics" if stationary else "dynamics that vary by step"

@@ -1,0 +1,113 @@
+"""What held-out episodes say about a policy."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from jaxrl_pess.core.interfaces import Estimator
+from jaxrl_pess.core.module import replace
+from jaxrl_pess.core.policy import Policy
+from jaxrl_pess.core.task import Task
+from jaxrl_pess.diagnostics import doubly_robust, proved_bound, weighted_importance_sampling
+from jaxrl_pess.diagnostics.held_out import HeldOut, bounds_from, resampled
+from jaxrl_pess.diagnostics.proved import by_counts, least_mean
+from jaxrl_pess.estimators import Table
+from jaxrl_pess.fitting.arrays import episodes_of, sample_of
+from jaxrl_pess.io.log import Log
+
+FAILURE_PROBABILITY = 0.05
+# With any of these, an order statistic of the draws has exactly the stated chance of being too high.
+_RESAMPLES = (399, 199, 99, 39, 19)
+_WORK = 2**30
+_MOST_SMALL_ENTRIES, _MOST_POLICY_ENTRIES, _MOST_REWEIGHTED_ROWS = 2**20, 2**25, 2**21
+
+
+class Bound(NamedTuple):
+    estimate: float
+    lower: float
+    logged: float
+    is_better: bool
+
+
+class Evidence:
+    """Held-out episodes, laid out once for every policy that they value."""
+
+    def __init__(self, key: Array, log: Log, discount: float, stationary: bool, estimator: Estimator) -> None:
+        if log.vectors is not None:  # a policy's probabilities are held for every row at every step
+            log = sample_of(log, _MOST_POLICY_ENTRIES // (len(log.labels.actions) * (log.horizon if stationary else 8)))
+        self.key, self.log, self.estimator = key, log, estimator
+        self.task: Task = log.task(discount, stationary)
+        self.episodes = jax.device_put(episodes_of(log, self.task))
+        self.resamples = next((count for count in _RESAMPLES if count * self._work() <= _WORK), _RESAMPLES[-1])
+
+    def estimate(self, policy: Any) -> float:
+        return float(self._draws(policy, 0)[0][0])
+
+    def approximate(self, policy: Any) -> Bound:
+        found: HeldOut = bounds_from(*self._draws(policy, self.resamples), FAILURE_PROBABILITY)
+        # A gain within rounding is none: with one action, the policy is the logged behaviour.
+        rounding = np.finfo(found.logged.dtype).eps ** 0.5 * abs(found.logged)
+        return Bound(float(found.estimate), float(found.lower), float(found.logged), bool(found.gain_lower > rounding))
+
+    def proved(self, policy: Any) -> Bound:
+        """The verdict shares the failure probability between the policy's value and the logged behaviour's."""
+        log, task, policy = self.log, self.task, jax.device_put(policy)
+        if log.propensity is not None:
+            data, propensity = log.arrays(by_step=True), log.padded(log.propensity)
+
+            def bound(chance: float) -> Array:
+                return proved_bound(task, data, policy, propensity, failure_probability=chance)
+        else:
+            episodes = episodes_of(log, task, completes=False)
+
+            def bound(chance: float) -> Array:
+                return by_counts(task, episodes.rows, policy, episodes.start, episodes.weight, chance)
+
+        high, cut_at = np.asarray(task.value_range()[1]), self.episodes.cut_at
+        rest = 0 if cut_at is None else (task.discount ** np.arange(len(high)) * high)[np.asarray(cut_at.step)]
+        shortfall = np.maximum(high[0] - log.returns(task.discount) - rest, 0)
+        logged_at_most = high[0] - least_mean(shortfall, np.ones(len(shortfall)), FAILURE_PROBABILITY / 2)
+        estimate, logged = (float(x[0]) for x in self._draws(policy, 0))
+        is_better = bool(bound(FAILURE_PROBABILITY / 2) > logged_at_most)
+        return Bound(estimate, float(bound(FAILURE_PROBABILITY)), logged, is_better)
+
+    def reweighted(self, policy: Any) -> dict[str, float]:
+        """Return the estimates that need propensities, if there are any and no episode was cut short."""
+        if self.log.propensity is None or self.episodes.cut_at is not None:
+            return {}
+        most = _MOST_REWEIGHTED_ROWS // (1 if self.log.vectors is None else self.log.horizon)
+        log = sample_of(self.log, most, padded=True).completed(self.task.stationary)
+        assert log.propensity is not None
+        given = self.task, log.arrays(by_step=True), policy, log.padded(log.propensity)
+        return {
+            "weighted_importance_sampling": float(weighted_importance_sampling(*given)),
+            "doubly_robust": float(doubly_robust(*given, self.estimator)),
+        }
+
+    def _draws(self, policy: Any, resamples: int) -> tuple[np.ndarray, np.ndarray]:
+        if isinstance(policy, Policy) and self.task.horizon * self.task.num_pairs <= _MOST_SMALL_ENTRIES:
+            policy = _in_full(policy, self.task)
+        shared = self.key, self.task, self.episodes, policy, self.estimator
+        return jax.device_get(resampled(np.arange(resamples + 1, dtype=np.int32), *shared))
+
+    def _work(self) -> int:
+        """Return roughly the nanoseconds of one resample."""
+        task, rows = self.task, len(self.log)
+        passes = task.horizon if task.stationary else 1
+        if task.is_continuous:
+            width = getattr(self.estimator, "rank", None) or 16
+            return task.num_actions * (rows * width * (width + 4 * passes) + task.horizon // passes * width**3) // 16
+        sums = min(rows * passes, task.horizon * task.num_pairs * task.num_states // 8)
+        return 32 * rows + 2 * sums + task.horizon * task.num_pairs * (8 if isinstance(self.estimator, Table) else 256)
+
+
+def _in_full(policy: Policy, task: Task) -> Policy:
+    """Return probabilities for every step, so that all policies share one compiled program."""
+    shape = task.horizon, task.num_states, task.num_actions
+    held = (
+        policy.probabilities if policy.actions is None else np.asarray(policy.actions)[..., None] == np.arange(shape[2])
+    )
+    table, advised = np.broadcast_to(np.asarray(held, float), shape), np.broadcast_to(policy.advised, shape[:2])  # pyright: ignore
+    return replace(policy, probabilities=table, actions=None, advised=advised)

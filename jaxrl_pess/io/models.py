@@ -1,0 +1,101 @@
+"""Read a known model from a table with a row for each transition."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxrl_pess.core import inputs
+from jaxrl_pess.core.mdp import MDP, Outcomes
+from jaxrl_pess.core.status import InputError
+from jaxrl_pess.io import cells, names
+from jaxrl_pess.io.labels import Labels
+from jaxrl_pess.io.layout import expected_names, find_layout
+from jaxrl_pess.io.sources import Encoding, opened
+from jaxrl_pess.io.states import read_states
+from jaxrl_pess.io.table import Table
+
+_MOST_ENTRIES = 2**27
+
+
+class KnownModel(NamedTuple):
+    mdp: MDP
+    labels: Labels
+    notes: tuple[str, ...]
+    """What was inferred."""
+
+
+def read_mdp(
+    source: Any,
+    horizon: int,
+    *,
+    discount: float = 1.0,
+    start: str | None = None,
+    decimal: cells.Decimal | None = None,
+    letter_case: cells.LetterCase | None = None,
+    encoding: Encoding = "utf-8",
+    **columns: str | Sequence[str] | None,
+) -> KnownModel:
+    """Read rows of state, action, next state, probability and reward, and optionally `terminated`.
+
+    An action that a state does not list is infeasible, and a state that lists none ends the episode.
+
+    Args:
+        start: The label of the start state; by default the first in order.
+        columns: As for `read_log`, and `probability`.
+    """
+    inputs.check_choices(read_mdp, locals())
+    with opened(source, expected_names(columns), encoding) as (database, found):
+        layout = find_layout(found.names, columns)
+        if layout.probability is None:
+            raise names.missing("probability" if layout.next_state else "next_state", found.names)
+        table = Table(database, found, layout.used)
+        table.drop_totals(layout.action, layout.reward)
+        table.check_shape()
+        chance, reward = (cells.numbers(table, column, decimal) for column in (layout.probability, layout.reward))
+        table.require((chance >= 0) & (chance <= 1), layout.probability, "Give a probability from 0 to 1.")
+        ended = cells.flags(table, layout.terminated) if layout.terminated else np.zeros(len(table), bool)
+        actions, (action,), _ = cells.filled_labels(table, [layout.action], letter_case)
+        states = read_states(table, layout.state, layout.next_state, "labels", decimal, letter_case)
+        assert states.next_state is not None
+        table.require((states.next_state >= 0) | ended, layout.next_state[0], "Fill it in.")
+        pair = states.state.astype(np.int64) * len(actions) + action
+        total = np.bincount(pair, chance)[pair]
+        if not (is_whole := inputs.is_distribution(total, 0)).all():
+            row = is_whole.argmin()
+            raise InputError(
+                f"The probabilities of state {table.text(layout.state[0], row)!r} and action {actions[action[row]]!r} "
+                f"({table.place(row)}) sum to {total[row]:.6g}. Make them sum to 1; or if the table is a log of "
+                "decisions, give --probability none."
+            )
+
+    labels = Labels(actions.tolist(), layout.state, states.names)
+    known = labels.state_names().tolist()
+    if start is not None and str(start) not in known:
+        raise InputError(f"There is no state {start!r} to start from. The states are {names.listed(known)}.")
+    first = 0 if start is None else known.index(str(start))
+    slot, shape = _slots(pair), (states.count, len(actions))
+    if states.count * len(actions) * (slot.max() + 1) > _MOST_ENTRIES:
+        raise InputError(f"States × actions × outcomes is above the limit of {_MOST_ENTRIES:,}. Use a smaller model.")
+
+    def spread(column: np.ndarray) -> np.ndarray:
+        grid = np.zeros((*shape, slot.max() + 1), column.dtype)
+        grid[states.state, action, slot] = column
+        return grid
+
+    outcomes = Outcomes(spread(chance), spread(np.maximum(states.next_state, 0)), spread(ended))
+    is_end = np.bincount(states.state, minlength=states.count) == 0
+    outcomes.probability[is_end, 0, 0], outcomes.terminated[is_end, 0, 0] = 1, True
+    initial = np.arange(states.count) == first
+    mdp = MDP(outcomes, None, initial, horizon, transition_rewards=spread(reward), discount=discount)
+    return KnownModel(
+        mdp, labels, (layout.describe(), f"The table is a known model, which starts in {known[first]!r}.")
+    )
+
+
+def _slots(pair: np.ndarray) -> np.ndarray:
+    """Number the rows of each pair from 0."""
+    order = np.argsort(pair, kind="stable")
+    slot = np.empty_like(order)
+    slot[order] = np.arange(len(pair)) - np.searchsorted(pair[order], pair[order])
+    return slot

@@ -1,0 +1,106 @@
+"""Which column plays which part."""
+
+import difflib
+import re
+from collections.abc import Collection, Sequence
+
+from jaxrl_pess.core.status import InputError
+
+TIMES = "time timestamp date datetime day week month year"
+# For each part, groups of usual names. A name in an earlier group wins; two in one group are ambiguous.
+USUAL = {
+    "action": ["action actions idaction", "treatment decision arm choice act", "item_id item a"],
+    "reward": ["reward rewards", "outcome payoff click rew", "r"],
+    "state": [
+        "state states idstatefrom from_state state_from",
+        "observation observations obs",
+        "context feature features",
+        "s",
+    ],
+    "next_state": [
+        "next_state next_states idstateto to_state state_to state_next new_state",
+        "next_observation next_observations next_obs",
+        "s2 s_next next_s s_prime sp",
+    ],
+    "episode": [
+        "episode episodes episode_id episode_index trajectory trajectory_id traj traj_id ep",
+        "patient patient_id subject subject_id session session_id",
+        "user user_id customer customer_id",
+    ],
+    "step": ["step steps timestep time_step step_id step_index", "stage period visit round turn t h", TIMES],
+    "terminated": ["terminated terminations termination terminal terminals is_terminal", "done dones"],
+    "truncated": ["truncated truncations truncation timeout timeouts"],
+    "propensity": [
+        "propensity propensities propensity_score pscore action_prob action_probability",
+        "behaviour_prob behavior_prob behaviour_probability behavior_probability",
+    ],
+    "probability": ["probability probabilities prob p"],
+}
+
+
+def plain(name: str) -> str:
+    """Drop the letter case, spaces and punctuation in which spellings of one name differ."""
+    return re.sub(r"[\W_]+", "", name).casefold()
+
+
+def is_one_of(name: str, group: str) -> bool:
+    return plain(name) in map(plain, group.split())
+
+
+def usual(part: str, columns: Sequence[str]) -> list[str]:
+    """Return the columns with the part's most usual name. A state may be several, such as `obs_0` and `obs_1`."""
+    for group in USUAL[part]:
+        if found := [column for column in columns if is_one_of(column, group)]:
+            if len(found) > 1:
+                raise InputError(f"{listed(found)} could each be the {_words(part)}. Choose one with {flag(part)}.")
+            return found
+        stems = [stem for stem in group.split() if len(stem) > 2 and part.endswith("state")]
+        pattern = "|".join(stem.replace("_", "[_ .-]?") for stem in stems)
+        if found := [x for x in columns if stems and re.fullmatch(rf"(?i)({pattern})(\d+|[_ .\[-].+)", x)]:
+            return [x for x in found if part != "state" or not is_next(x)]
+    return []
+
+
+def is_next(column: str) -> bool:
+    return re.search(r"(?i)^next|[\W_](next|to|prime)$", column) is not None
+
+
+def next_of(column: str, columns: Sequence[str]) -> str | None:
+    """Return the column that holds this one's value a step later."""
+    spellings = {f"next{plain(column)}", f"{plain(column)}next"}
+    return next((other for other in columns if plain(other) in spellings), None)
+
+
+def named(wanted: str, columns: Sequence[str], option: str) -> list[str]:
+    """Return the column that an option names, or the entries of a column of lists."""
+    for found in (
+        [column for column in columns if column == wanted],
+        [column for column in columns if plain(column) == plain(wanted)],
+    ):
+        if len(found) > 1:
+            raise InputError(f"{len(found)} columns are called {wanted!r}. Rename all but one.")
+        if found:
+            return found
+    if entries := [column for column in columns if plain(re.sub(r"\[.*\]$", "", column)) == plain(wanted)]:
+        return entries
+    nearest = difflib.get_close_matches(wanted, columns, n=1)
+    hint = f"Did you mean {nearest[0]!r}?" if nearest else f"The columns are {listed(columns)}."
+    raise InputError(f"There is no column {wanted!r} for {option}. {hint}")
+
+
+def missing(part: str, columns: Collection[str]) -> InputError:
+    return InputError(
+        f"There is no {_words(part)} column among {listed(columns)}. Name it with {flag(part)}, or add one."
+    )
+
+
+def flag(part: str) -> str:
+    return "--" + part.replace("_", "-")
+
+
+def _words(part: str) -> str:
+    return part.replace("_", " ")
+
+
+def listed(columns: Collection[str], most: int = 12) -> str:
+    return ", ".join(map(repr, list(columns)[:most])) + (f" and {len(columns) - most} more" * (len(columns) > most))

@@ -1,0 +1,126 @@
+"""Write files that appear whole or not at all, replace nothing unasked, and keep text as text."""
+
+import itertools
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxrl_pess.core.status import InputError
+from jaxrl_pess.io import database as sql
+
+_FORMULA = r"^\s*[=+\-@]"
+
+
+def unused_folder(stem: str) -> Path:
+    """Return the first of `stem`, `stem-2`, `stem-3`, ... that does not exist."""
+    names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+    return next(path for path in map(Path, names) if not path.exists())
+
+
+def _beside(target: Path) -> Path:
+    return target.parent / f".{target.name[:40]}-{uuid.uuid4().hex[:8]}.partial"
+
+
+@contextmanager
+def new_file(target: Path, overwrite: bool = False) -> Iterator[Path]:
+    """Yield a scratch path that becomes `target` if the block succeeds."""
+
+    def check() -> None:
+        if target.is_dir() or (target.exists() and not overwrite):
+            raise InputError(
+                f"{target} exists. Choose another name{'' if target.is_dir() else ', or ask to overwrite'}."
+            )
+
+    check()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    scratch = _beside(target)
+    try:
+        yield scratch
+        with scratch.open("r+b") as file:  # or a power cut could leave the new name on an empty file
+            os.fsync(file.fileno())
+        check()
+        scratch.replace(target)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def new_folder(target: Path, replaceable: Collection[str] = ()) -> Iterator[Path]:
+    """Yield a scratch folder whose files become those of `target`, which may hold only `replaceable` names."""
+    target = target.resolve()
+
+    def is_taken(scratch: Path | None = None) -> bool:
+        return target.exists() and (
+            not target.is_dir() or any(x != scratch and x.name not in replaceable for x in target.iterdir())
+        )
+
+    if is_taken():
+        remedy = "It holds other files, which are never replaced" if replaceable else "Or give --overwrite"
+        raise InputError(f"{target} exists and is not an empty folder. Choose another --out. {remedy}.")
+    # An existing folder may be a mount point or the working directory, so it is filled rather than replaced.
+    fills = target.exists()
+    scratch = _beside(target / target.name if fills else target)
+    scratch.mkdir(parents=True)
+    try:
+        yield scratch
+    except BaseException:
+        shutil.rmtree(scratch)
+        raise
+    if is_taken(scratch):
+        raise InputError(f"Something else wrote to {target} during the run, so the results are in {scratch}.")
+    if not fills:
+        scratch.rename(target)
+        return
+    for name in replaceable:  # first, so that old and new files never stand side by side
+        (target / name).unlink(missing_ok=True)
+    for file in scratch.iterdir():
+        file.rename(target / file.name)
+    scratch.rmdir()
+
+
+def write_json(path: Path, record: Any) -> None:
+    path.write_text(json.dumps(record, indent=2, allow_nan=False) + "\n", encoding="utf-8")
+
+
+class Coded(NamedTuple):
+    """A column of labels, as an index into them for each row. −1 is an empty cell."""
+
+    labels: Any
+    codes: np.ndarray
+
+
+def write_table(path: Path, columns: Mapping[str, Any], kind: str = ".csv") -> None:
+    """Write columns of numbers or `Coded` labels in the format of the suffix `kind`. NaN becomes an empty cell."""
+    with sql.connect() as database:
+        arrays, cells = {}, []
+        for index, (name, column) in enumerate(columns.items()):
+            arrays[f"c{index}"], cell = column, f"c{index}"
+            if isinstance(column, Coded):
+                database.execute(f"SET VARIABLE labels{index} = {sql.strings(column.labels)}")
+                arrays[cell], cell = column.codes, f"getvariable('labels{index}')[nullif({cell}::BIGINT + 1, 0)]"
+            cells.append(f"{cell} AS {sql.name(name)}")
+        database.register("given", arrays)
+        copy(database, f"SELECT {', '.join(cells)} FROM given", path, kind)
+
+
+def copy(database: sql.Database, query: str, path: Path, kind: str = ".csv", options: str = "") -> None:
+    """Write a query's result. Where a spreadsheet might open it, text that it would run gets a leading apostrophe."""
+    formats = {".csv": "csv", ".tsv": "csv, DELIMITER '\t'", ".parquet": "parquet", ".jsonl": "json"}
+    if kind not in formats:
+        raise InputError(f"A table cannot be written as {kind!r}. End its name with one of: {', '.join(formats)}.")
+    if formats[kind].startswith("csv"):
+        cells = []
+        for name, type_, *_ in database.execute(f"DESCRIBE {query}").fetchall():
+            cell = f"{sql.name(name)}::VARCHAR" if type_.startswith(("VARCHAR", "ENUM")) else None
+            runs = f"regexp_matches({cell}, '{_FORMULA}') AND try_cast({cell} AS DOUBLE) IS NULL"
+            value = f"CASE WHEN {runs} THEN '''' || {cell} ELSE {cell} END" if cell else sql.name(name)
+            cells.append(f"{value} AS {sql.name(chr(39) * name.lstrip().startswith(tuple('=+-@')) + name)}")
+        query = f"SELECT {', '.join(cells)} FROM ({query})"
+    database.execute(f"COPY ({query}) TO {sql.literal(str(path.absolute()))} (FORMAT {formats[kind]} {options})")

@@ -1,0 +1,121 @@
+"""Turn a table's state columns into numbered states, vectors, or both."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from jaxrl_pess.core.status import InputError
+from jaxrl_pess.io import cells
+from jaxrl_pess.io.table import Table
+
+StateKind = Literal["auto", "labels", "numbers"]
+_MOST_CATEGORIES, _MOST_VECTOR_ENTRIES = 256, 2**28
+
+
+class States(NamedTuple):
+    state: np.ndarray
+    next_state: np.ndarray | None
+    """−1 where it is not given."""
+    count: int
+    names: list[list[str]] | None
+    vectors: np.ndarray | None
+    categories: list[list[str] | None] | None
+
+
+def read_states(
+    table: Table,
+    columns: Sequence[str],
+    next_columns: Sequence[str],
+    kind: StateKind,
+    decimal: cells.Decimal | None,
+    letter_case: cells.LetterCase | None,
+) -> States:
+    """Read states as labels if they recur, and as vectors if they are measurements. Some are both."""
+    rows = len(table)
+    if not columns:
+        return States(np.zeros(rows, np.int32), np.zeros(rows, np.int32), 1, [], None, None)
+    kinds = [cells.kind_of(table, column) for column in columns]
+    sample = ", ".join(table.columns[column].sql for column in columns)
+    (distinct,) = table.one(
+        f"SELECT count(*) FROM (SELECT DISTINCT * FROM (SELECT {sample} FROM cells LIMIT {cells.SAMPLE_ROWS}))"
+    )
+    recur = distinct <= max(16, min(rows, cells.SAMPLE_ROWS) // 4)
+    measures = "fractions" in kinds or (not recur and len(columns) > 1 and "whole numbers" in kinds)
+    as_vectors = kind == "numbers" or (kind == "auto" and measures)
+    as_labels = not as_vectors or (kind == "auto" and recur)
+
+    sides = [[column, *next_columns[index : index + 1]] for index, column in enumerate(columns)]
+    needed = [True, *([_is_given(table, next_columns)] if next_columns else [])]
+    coded = {
+        index: cells.filled_labels(table, side, letter_case, needed)
+        for index, side in enumerate(sides)
+        if as_labels or kinds[index] == "words"
+    }
+    codes = [np.concatenate(each.codes) for each in coded.values()]
+    is_given = np.concatenate([np.broadcast_to(wanted, rows) for wanted in needed])
+    if as_labels:
+        state, example = _combined(codes, is_given)
+        names = [each.names[code[example]].tolist() for each, code in zip(coded.values(), codes, strict=True)]
+    else:
+        state, example, names = np.where(is_given, np.arange(len(is_given), dtype=np.int32), -1), slice(None), None
+
+    vectors = categories = None
+    if as_vectors:
+        categories = [coded[i].names.tolist() if kinds[i] == "words" else None for i in range(len(columns))]
+        _check_size(columns, categories, rows)
+        parts = [
+            np.concatenate(coded[index].codes)[example]
+            if levels is not None
+            else np.concatenate([cells.numbers(table, x, decimal, at) for x, at in zip(side, needed, strict=True)])[
+                example
+            ]
+            for index, (side, levels) in enumerate(zip(sides, categories, strict=True))
+        ]
+        vectors = to_vectors(parts, categories)
+    count = len(vectors) if vectors is not None else int(state.max()) + 1
+    return States(state[:rows], state[rows:] if next_columns else None, count, names, vectors, categories)
+
+
+def to_vectors(parts: Sequence[np.ndarray], categories: Sequence[list[str] | None]) -> np.ndarray:
+    """Put columns of numbers side by side, with an indicator for each label of the others."""
+    entries = [
+        part[:, None] if levels is None else part[:, None] == np.arange(len(levels))
+        for part, levels in zip(parts, categories, strict=True)
+    ]
+    return np.concatenate(entries, axis=1, dtype=float)
+
+
+def _is_given(table: Table, columns: Sequence[str]) -> np.ndarray:
+    blank = "lower(trim(coalesce({}::VARCHAR, ''))) IN ('', 'nan')"
+    filled = " OR ".join(f"NOT {blank.format(table.columns[column].sql)}" for column in columns)
+    if cells.kind_of(table, columns[0]) != "words":
+        filled = f"({filled}) AND {table.columns[columns[0]].sql}::VARCHAR <> 'NA'"
+    return table.fetch(f"coalesce({filled}, true)")
+
+
+def _combined(codes: Sequence[np.ndarray], is_given: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Number the distinct combinations of codes. Return every row's number, or −1, and a row with each number."""
+    state = np.zeros(len(is_given), np.int64)
+    for code in codes:
+        state = np.where(is_given, state * (int(code.max()) + 1) + code, -1)
+        if state.max() > 4 * len(state):
+            state = np.unique(state, return_inverse=True)[1] - int(not is_given.all())
+        else:  # counting is several times faster than sorting
+            rank = np.cumsum(np.bincount(state[is_given]) > 0) - 1
+            state = np.where(is_given, rank[state], -1)
+    example = np.empty(state.max() + 2, np.int64)
+    example[state] = np.arange(len(state))
+    return state.astype(np.int32), example[:-1]
+
+
+def _check_size(columns: Sequence[str], categories: Sequence[list[str] | None], rows: int) -> None:
+    for column, levels in zip(columns, categories, strict=True):
+        if levels is not None and len(levels) > _MOST_CATEGORIES:
+            raise InputError(
+                f"Column {column!r} has {len(levels):,} labels; beside numbers the limit is {_MOST_CATEGORIES}. "
+                "Leave it out of the state, or give --states labels."
+            )
+    entries = rows * sum(1 if levels is None else len(levels) for levels in categories)
+    if entries > _MOST_VECTOR_ENTRIES:
+        raise InputError(f"The states hold {entries:,} numbers; the limit is {_MOST_VECTOR_ENTRIES:,}. Give a sample.")

@@ -1,0 +1,130 @@
+"""The cells of a table that are needed, held in DuckDB, and how to point at one in a message."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from jaxrl_pess.core.status import InputError
+from jaxrl_pess.io.database import Database
+
+MOST_ROWS = 10**8
+_TOTAL = r"(?i)^\s*(grand |sub-?)?(totals?|sum|summe|gesamt|average|mean)\b"
+
+
+class Column(NamedTuple):
+    name: str
+    sql: str
+    is_text: bool
+
+
+class Source(NamedTuple):
+    """A table that has not been read yet."""
+
+    relation: str
+    columns: list[Column]
+    first_row: int = 1
+    """The number by which messages call the first row of data."""
+    separator: str | None = None
+    is_misshapen: str = "false"
+    """SQL for whether a row has too few or too many cells."""
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+
+class Table:
+    """Some columns of a source, without its blank rows."""
+
+    def __init__(self, database: Database, source: Source, wanted: Iterable[str]) -> None:
+        self.database, self.source = database, source
+        wanted = set(wanted)
+        self.columns = {
+            column.name: column._replace(sql=f"c{index}")
+            for index, column in enumerate(source.columns)
+            if column.name in wanted
+        }
+        cells = "".join(f", {x.sql} AS c{index}" for index, x in enumerate(source.columns) if x.name in wanted)
+        filled = ", ".join(f"nullif(trim({column.sql}::VARCHAR), '')" for column in source.columns)
+        database.execute(f"""
+            CREATE TABLE cells AS
+            SELECT (_line + {source.first_row - 1})::INTEGER AS line, {source.is_misshapen} AS is_misshapen,
+                   regexp_matches(coalesce({filled}), '{_TOTAL}') AS says_total {cells}
+            FROM (SELECT row_number() OVER () AS _line, * FROM {source.relation} LIMIT {MOST_ROWS + 1})
+            WHERE coalesce({filled}) IS NOT NULL
+        """)
+        self._index()
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def one(self, query: str) -> tuple[Any, ...]:
+        return self.database.execute(query).fetchall()[0]
+
+    def fetch(self, expression: str, join: str = "") -> np.ndarray:
+        """Return an expression, which must not be NULL, for every row in order."""
+        if not join:
+            return np.asarray(self.database.execute(f"SELECT {expression} AS x FROM cells").fetchnumpy()["x"])
+        found = self.database.execute(f"SELECT line, {expression} AS x FROM cells {join}").fetchnumpy()
+        by_line = np.empty(self.lines[-1] + 1, found["x"].dtype)
+        by_line[found["line"]] = found["x"]
+        return by_line[self.lines]
+
+    def text(self, column: str, row: Any) -> str:
+        cell = self.one(f"SELECT {self.columns[column].sql}::VARCHAR FROM cells WHERE line = {self.lines[row]}")[0]
+        return (cell or "").strip()
+
+    def place(self, row: Any) -> str:
+        return f"row {self.lines[row]}"
+
+    def refuse(self, column: str, row: Any, remedy: str) -> NoReturn:
+        cell = self.text(column, row)
+        found = f"is {cell[:60]!r}" if cell else "is empty"
+        raise InputError(f"Column {column!r} {found} in {self.place(row)}. {remedy}")
+
+    def require(self, holds: np.ndarray, column: str, remedy: str) -> None:
+        if not holds.all():
+            self.refuse(column, holds.argmin(), remedy)
+
+    def drop_totals(self, action: str, reward: str) -> list[int]:
+        """Remove rows that sum up others, and return their numbers.
+
+        Such a row says so and has no action; or it comes last, with an action of its own and the others' total reward.
+        """
+        chosen, paid = f"trim({self.columns[action].sql}::VARCHAR)", f"{self.columns[reward].sql}::VARCHAR"
+        paid, last = f"try_cast(replace({paid}, ',', '.') AS DOUBLE)", self.lines[-1]
+        is_total = f"says_total AND coalesce({chosen}, '') = ''"
+        final = f"(SELECT {chosen} FROM cells WHERE line = {last})"
+        (repeats,) = self.one(f"SELECT count(*) FROM cells WHERE {chosen} IS NOT DISTINCT FROM {final}")
+        if repeats == 1 and len(self) > 1:
+            says_so, own, total, count = self.one(f"""
+                SELECT any_value(says_total OR regexp_matches({chosen}, '{_TOTAL}')) FILTER (line = {last}),
+                       any_value({paid}) FILTER (line = {last}), sum({paid}) FILTER (line < {last}),
+                       count(*) FILTER (line < {last} AND {paid} <> 0)
+                FROM cells WHERE NOT ({is_total})
+            """)
+            adds_up = None not in (own, total) and abs(own - total) <= 1e-6 * abs(total)
+            if adds_up and (says_so or count > 3):
+                is_total += f" OR line = {last}"
+            elif says_so:
+                raise InputError(f"Row {last} looks like a row of totals. Remove it; if it is a decision, move it up.")
+        dropped = self.database.execute(f"DELETE FROM cells WHERE {is_total} RETURNING line").fetchall()
+        if dropped:
+            self._index()
+        return sorted(line for (line,) in dropped)
+
+    def check_shape(self) -> None:
+        (line,) = self.one("SELECT min(line) FROM cells WHERE is_misshapen")
+        if line is not None:
+            raise InputError(
+                f"Row {line} does not have one cell for each of the header's {len(self.source.columns)} columns. "
+                f"Complete or remove it, and put cells that hold {self.source.separator!r} in double quotes."
+            )
+
+    def _index(self) -> None:
+        self.lines = self.fetch("line")
+        if not len(self):
+            raise InputError("The table has no rows. Give at least one.")
+        if self.lines[-1] - self.source.first_row >= MOST_ROWS:
+            raise InputError(f"The table has more than {MOST_ROWS:,} rows, which is the limit. Give a sample of it.")

@@ -1,0 +1,77 @@
+"""Turn a policy into JSON and arrays, and back, without pickle: loading builds only this package's own classes."""
+
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl_pess.core.module import Module, assemble
+from jaxrl_pess.core.status import InputError
+
+
+def encode(node: Any, arrays: list[np.ndarray]) -> Any:
+    """Return JSON for a pytree, and append its arrays to `arrays`."""
+    if node is None or type(node) in (bool, int, float, str):
+        return node
+    if isinstance(node, jax.Array) and jnp.issubdtype(node.dtype, jax.dtypes.prng_key):
+        return {"key": encode(jax.random.key_data(node), arrays), "generator": str(jax.random.key_impl(node))}
+    if isinstance(node, jax.Array | np.ndarray | np.generic):
+        arrays.append(np.asarray(node))
+        return {"array": len(arrays) - 1}
+    if type(node) in (tuple, list):
+        return [encode(part, arrays) for part in node]
+    if _own_classes().get(type(node).__name__) is type(node):
+        fields = node._asdict() if isinstance(node, tuple) else {x: getattr(node, x) for x in node.__dataclass_fields__}
+        return {"class": type(node).__name__, "fields": {name: encode(x, arrays) for name, x in fields.items()}}
+    # Code cannot be saved safely, so a user's own part leaves only its arrays.
+    return {"own": [encode(leaf, arrays) for leaf in jax.tree.leaves(node) if not callable(leaf)]}
+
+
+def decode(node: Any, arrays: Any, own: Iterator[Any]) -> Any:
+    """Undo `encode`. Each part that is the user's is the next of `own`, with its saved arrays put back."""
+
+    def part(inner: Any) -> Any:
+        return decode(inner, arrays, own)
+
+    match node:
+        case list():
+            return tuple(map(part, node))
+        case {"array": index}:
+            return jnp.asarray(arrays[f"array_{index}"])
+        case {"key": words, "generator": generator}:
+            return jax.random.wrap_key_data(part(words), impl=generator)
+        case {"class": name, "fields": fields}:
+            kind, values = _own_classes()[name], {field: part(value) for field, value in fields.items()}
+            if issubclass(kind, tuple):
+                return kind(**values)
+            if values.keys() != kind.__dataclass_fields__.keys():
+                raise KeyError(name)
+            return assemble(kind, **values)
+        case {"own": saved}:
+            return _refilled(next(own, None), list(map(part, saved)))
+    return node
+
+
+def _refilled(template: Any, saved: list[Any]) -> Any:
+    leaves, structure = jax.tree.flatten(template)
+    if template is None or [np.shape(x) for x in leaves if not callable(x)] != list(map(np.shape, saved)):
+        raise InputError(
+            "This policy uses code of your own, such as a feature map, which no policy file holds. "
+            "Load it in Python with load_policy(path, own=[...]), giving each such part as it was built."
+        )
+    values = iter(saved)
+    return structure.unflatten([leaf if callable(leaf) else next(values) for leaf in leaves])
+
+
+def _own_classes() -> dict[str, Any]:
+    packages = tuple(f"jaxrl_pess.{name}." for name in ("core", "estimators", "models", "algorithms"))
+    return {
+        kind.__name__: kind
+        for name, module in list(sys.modules.items())
+        if name.startswith(packages) and name != "jaxrl_pess.core.module"  # which wraps users' code
+        for kind in vars(module).values()
+        if isinstance(kind, type) and kind.__module__ == name and issubclass(kind, Module | tuple)
+    }

@@ -1,0 +1,43 @@
+"""One simulated log as the columns of a table."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl_pess.core.mdp import MDP
+from jaxrl_pess.core.policy import for_task
+from jaxrl_pess.ops import keys
+from jaxrl_pess.study.loggers import Logger
+from jaxrl_pess.study.worlds import World
+
+FORMAT_VERSION = 1
+
+
+def log_columns(seed: int, world: World, logger: Logger, episodes: int) -> dict[str, Any]:
+    """Return the log of replication 0, with the probability of each logged action."""
+    env, data = world.env, jax.device_get(logger.draw(keys(seed, 1)[0], episodes))
+    episode, step = rows = np.nonzero(np.asarray(data.row_weight))
+    state, action, next_state = data.state[rows], data.action[rows], data.next_state[rows]
+    ended = np.zeros(len(step), bool) if data.terminated is None else data.terminated[rows]
+    if isinstance(env, MDP):
+        table = np.asarray(for_task(logger.policy, env.task)[0].table)
+        propensity = table[step % len(table), state, action]
+    else:
+        propensity = np.asarray(jax.vmap(logger.policy)(step, state))[np.arange(len(step)), action]
+
+    def named(name: str, states: np.ndarray) -> dict[str, np.ndarray]:
+        return {name: states} if states.ndim == 1 else {f"{name}_{i}": x for i, x in enumerate(states.T.copy())}
+
+    return {
+        "episode": episode,
+        "step": step,
+        **named("state", state),
+        "action": action,
+        "reward": data.reward[rows],
+        **named("next_state", next_state),
+        "terminated": ended,
+        "truncated": ~ended & (step == env.task.horizon - 1),
+        "propensity": propensity,
+        "format_version": np.full(len(step), FORMAT_VERSION, np.int8),
+    }
