@@ -1,5 +1,8 @@
 """The entry point."""
 
+import signal
+import sys
+
 import typer
 
 from jaxrl_pess.cli.act import act
@@ -15,3 +18,5 @@ for command in (fit, act, collect, study):
 @app.callback()
 def main() -> None:
     """Pessimistic offline reinforcement learning in JAX."""
+    # A scheduler's request to stop then unwinds as Ctrl-C does, and leaves no scratch files.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

@@ -19,6 +19,8 @@ from jaxrl_pess.diagnostics.fitted_q import Places, checked, values_at
 from jaxrl_pess.ops import batch, random_bits, to_uniform
 from jaxrl_pess.ops.arrays import matmul, safe_divide
 
+TOGETHER = 4
+"""Regressions on one table of features wait for memory, unless several share each pass over it."""
 _POISSON_CDF = np.cumsum([math.exp(-1) / math.factorial(count) for count in range(9)])
 
 
@@ -74,7 +76,7 @@ def held_out_bound(
     """
     order_of_bound(resamples, failure_probability)
     shared = key, task, Episodes.of(task, data), checked(policy, task, data), estimator
-    value, logged = resampled(np.arange(resamples + 1, dtype=np.int32), *shared)
+    value, logged = resampled(resamples, *shared)
     return bounds_from(jnp.where(data.check(task) == 0, value, jnp.nan), logged, failure_probability)
 
 
@@ -94,7 +96,7 @@ def bounds_from(value: Any, logged: Any, failure_probability: float) -> HeldOut:
     return HeldOut(value[0], xp.minimum(lower, value[0]), logged[0], xp.minimum(gain, value[0] - logged[0]))
 
 
-def _resample(
+def resample(
     number: Array, key: Array, task: Task, episodes: Episodes, policy: Any, estimator: Estimator | None
 ) -> tuple[Array, Array]:
     """Return the policy's value and the logged behaviour's in one resample. Number 0 is the log itself."""
@@ -115,7 +117,15 @@ def _resample(
     return low + matmul(share, values - low), matmul(share, episodes.returns + _rest(task, episodes, estimator, weight))
 
 
-resampled = batch(_resample, (0, None, None, None, None, None))
+_ONE_POLICY = 0, None, None, None, None, None
+_on_states, _on_rows = batch(resample, _ONE_POLICY), batch(resample, _ONE_POLICY, chunk=TOGETHER)
+
+
+def resampled(resamples: int, key: Array, task: Task, *arguments: Any) -> tuple[Array, Array]:
+    """Return `resample` for 0 to `resamples`."""
+    return (_on_rows if task.is_continuous else _on_states)(
+        np.arange(resamples + 1, dtype=np.int32), key, task, *arguments
+    )
 
 
 def _rest(task: Task, episodes: Episodes, estimator: Estimator | None, weight: Array) -> Any:

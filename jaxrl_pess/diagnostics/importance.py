@@ -37,6 +37,9 @@ class Reweighted(NamedTuple):
         ratio = self.weight[:, None] * jnp.exp(log_ratio - jnp.maximum(log_ratio.max(axis=0, keepdims=True), -1e30))
         return safe_divide(ratio, ratio.sum(axis=0, keepdims=True))
 
+    def value(self) -> Float[Array, ""]:
+        return self.low[0] + jnp.sum(self.shares() * self.excess)
+
 
 def weighted_importance_sampling(task: Task, data: Dataset, policy: Any, propensity: ArrayLike) -> Float[Array, ""]:
     """Estimate a policy's value with ratios that are normalised step by step.
@@ -51,19 +54,19 @@ def doubly_robust(
     task: Task, data: Dataset, policy: Any, propensity: ArrayLike, estimator: Estimator | None = None
 ) -> Float[Array, ""]:
     """Like `weighted_importance_sampling`, with fitted Q values from the same log taken out to lower its variance."""
-    return _doubly_robust(
-        task, data, checked(policy, task, data), checked_propensity(propensity, task, data), estimator
-    )
+    given = checked(policy, task, data), checked_propensity(propensity, task, data)
+    return both_estimates(task, data, *given, estimator)[1]
 
 
 @jax.jit
 def _weighted(task: Task, data: Dataset, policy: Any, propensity: Array) -> Array:
     episodes = reweighted(task, data, policy, propensity)
-    return episodes.low[0] + jnp.sum(episodes.shares() * episodes.excess)
+    return episodes.value()
 
 
 @jax.jit
-def _doubly_robust(task: Task, data: Dataset, policy: Any, propensity: Array, estimator: Estimator | None) -> Array:
+def both_estimates(task: Task, data: Dataset, policy: Any, propensity: Any, estimator: Any) -> tuple[Array, Array]:
+    """Return the weighted and the doubly robust estimate, with no checks."""
     episodes, data = reweighted(task, data, policy, propensity), data.without_junk()
     step = jnp.broadcast_to(jnp.arange(data.action.shape[1]), data.action.shape)
     q, v = values_at(Places(step.ravel(), jax.lax.collapse(data.state, 0, 2)), task, data, policy, estimator)
@@ -75,7 +78,7 @@ def _doubly_robust(task: Task, data: Dataset, policy: Any, propensity: Array, es
     shares = episodes.shares()
     before = jnp.column_stack([episodes.weight / episodes.weight.sum(), shares[:, :-1]])
     taken = jnp.take_along_axis(q, data.action.reshape(-1, 1), axis=1)
-    return episodes.low[0] + jnp.sum(shares * (episodes.excess - above_low(taken)) + before * above_low(v))
+    return episodes.value(), episodes.value() + jnp.sum(before * above_low(v) - shares * above_low(taken))
 
 
 def checked_propensity(propensity: ArrayLike, task: Task, data: Dataset) -> Any:

@@ -1,10 +1,11 @@
 """Choose the estimator, and whether steps share their dynamics, from the log alone."""
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from jaxrl_pess.core.interfaces import Estimator
+from jaxrl_pess.core.module import replace
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.diagnostics.selection import FOLDS, Errors, bellman_targets, prediction_errors
 from jaxrl_pess.estimators import Kernel, Linear, PolynomialFeatures, Table
@@ -57,22 +58,23 @@ def choose(log: Log, discount: float, estimator: EstimatorName | Estimator, dyna
             if error < (1 - _MARGIN) * least:
                 best, least, drift = candidate._replace(stationary=stationary), error, errors.drift
     chosen = [f"the {best.name} estimator"] * (len(candidates) > 1) + [_dynamics(best.stationary)] * (len(ways) > 1)
-    notes = [f"Cross-validation chose {' and '.join(chosen)}."]
+    note = f"Cross-validation chose {' and '.join(chosen)}."
     drifts = best.stationary and len(ways) > 1 and bool(drift > _MOST_DRIFT)
-    if drifts:
-        notes.append("The dynamics do vary a little by step, so the bound treats each step apart.")
-    return best._replace(pools_evidence=best.stationary and not drifts, notes=tuple(notes))
+    return best._replace(pools_evidence=best.stationary and not drifts, notes=(note,))
 
 
 def _candidates(log: Log, estimator: EstimatorName | Estimator) -> list[Choice]:
     """Return the estimators to try, the most general first."""
     if isinstance(estimator, Estimator):
         on_labels = log.vectors is None or isinstance(estimator, Table)
+        features: Any = getattr(estimator, "features", None)
+        if log.has_extra_state and hasattr(features, "shape"):
+            estimator = replace(estimator, features=np.pad(features, [(0, 1), (0, 0), (0, 0)]))
         return [Choice(type(estimator).__name__.lower(), estimator, on_labels)]
     if log.vectors is None and estimator in ("linear", "kernel"):
         raise InputError(f"The {estimator} estimator needs states that are numbers. Give --states numbers.")
-    # The rank grows with the log, until the table of features would outgrow memory.
-    rank = int(np.clip(min(len(log) // 8, 2**26 // len(log)), 16, 256))
+    # The rank grows with the log, until its table of features would outgrow memory, or take too long over the steps.
+    rank = int(np.clip(min(len(log) // 8, 2**26 // len(log), 2**30 // (len(log) * log.horizon)), 16, 256)) // 8 * 8
     every = [
         Choice("table", Table(), True),
         Choice("kernel", Kernel(rank=rank), False),

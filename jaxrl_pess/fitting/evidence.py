@@ -10,18 +10,23 @@ from jaxrl_pess.core.interfaces import Estimator
 from jaxrl_pess.core.module import replace
 from jaxrl_pess.core.policy import Policy
 from jaxrl_pess.core.task import Task
-from jaxrl_pess.diagnostics import doubly_robust, proved_bound, weighted_importance_sampling
-from jaxrl_pess.diagnostics.held_out import HeldOut, bounds_from, resampled
+from jaxrl_pess.diagnostics import proved_bound
+from jaxrl_pess.diagnostics.held_out import TOGETHER, HeldOut, bounds_from, resample, resampled
+from jaxrl_pess.diagnostics.importance import both_estimates
 from jaxrl_pess.diagnostics.proved import by_counts, least_mean
 from jaxrl_pess.estimators import Table
 from jaxrl_pess.fitting.arrays import episodes_of, sample_of
 from jaxrl_pess.io.log import Log
+from jaxrl_pess.ops import batch
 
 FAILURE_PROBABILITY = 0.05
 # With any of these, an order statistic of the draws has exactly the stated chance of being too high.
 _RESAMPLES = (399, 199, 99, 39, 19)
-_WORK = 2**30
-_MOST_SMALL_ENTRIES, _MOST_POLICY_ENTRIES, _MOST_REWEIGHTED_ROWS = 2**20, 2**25, 2**21
+_WORK = 2**32
+_MOST_SMALL_ENTRIES, _MOST_POLICY_ENTRIES, _MOST_REWEIGHTED_ROWS = 2**20, 2**25, 2**22
+
+
+_of_each = batch(resample, (None, None, None, None, 0, None), chunk=TOGETHER)
 
 
 class Bound(NamedTuple):
@@ -42,8 +47,11 @@ class Evidence:
         self.episodes = jax.device_put(episodes_of(log, self.task))
         self.resamples = next((count for count in _RESAMPLES if count * self._work() <= _WORK), _RESAMPLES[-1])
 
-    def estimate(self, policy: Any) -> float:
-        return float(self._draws(policy, 0)[0][0])
+    def estimates(self, policies: list[Any]) -> list[float]:
+        if not self.task.is_continuous:
+            return [float(self._draws(policy, 0)[0][0]) for policy in policies]
+        stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *policies)
+        return np.asarray(_of_each(0, self.key, self.task, self.episodes, stacked, self.estimator)[0]).tolist()
 
     def approximate(self, policy: Any) -> Bound:
         found: HeldOut = bounds_from(*self._draws(policy, self.resamples), FAILURE_PROBABILITY)
@@ -77,20 +85,17 @@ class Evidence:
         """Return the estimates that need propensities, if there are any and no episode was cut short."""
         if self.log.propensity is None or self.episodes.cut_at is not None:
             return {}
-        most = _MOST_REWEIGHTED_ROWS // (1 if self.log.vectors is None else self.log.horizon)
+        most = _MOST_REWEIGHTED_ROWS // (1 if self.log.vectors is None else 8 + self.log.horizon)
         log = sample_of(self.log, most, padded=True).completed(self.task.stationary)
         assert log.propensity is not None
-        given = self.task, log.arrays(by_step=True), policy, log.padded(log.propensity)
-        return {
-            "weighted_importance_sampling": float(weighted_importance_sampling(*given)),
-            "doubly_robust": float(doubly_robust(*given, self.estimator)),
-        }
+        found = both_estimates(self.task, log.arrays(by_step=True), policy, log.padded(log.propensity), self.estimator)
+        return dict(zip(("weighted_importance_sampling", "doubly_robust"), map(float, found), strict=True))
 
     def _draws(self, policy: Any, resamples: int) -> tuple[np.ndarray, np.ndarray]:
         if isinstance(policy, Policy) and self.task.horizon * self.task.num_pairs <= _MOST_SMALL_ENTRIES:
             policy = _in_full(policy, self.task)
         shared = self.key, self.task, self.episodes, policy, self.estimator
-        return jax.device_get(resampled(np.arange(resamples + 1, dtype=np.int32), *shared))
+        return jax.device_get(resampled(resamples, *shared))
 
     def _work(self) -> int:
         """Return roughly the nanoseconds of one resample."""

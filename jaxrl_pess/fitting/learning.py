@@ -17,6 +17,7 @@ from jaxrl_pess.core.policy import Policy
 from jaxrl_pess.core.solution import Solution
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.core.task import Task
+from jaxrl_pess.diagnostics.held_out import TOGETHER
 from jaxrl_pess.estimators import Table
 from jaxrl_pess.io.log import Log
 from jaxrl_pess.ops import batch
@@ -39,7 +40,8 @@ def learn(
     betas = sorted({*BETAS, beta})
     # With no penalty, and for the table no ridge, PEVI is the plug-in: one compiled program gives them all.
     ridges = [1.0] * len(betas) + [1e-30 if isinstance(estimator, Table) else 1.0]
-    swept = jax.device_get(_sweep(np.array([*betas, 0.0]), np.array(ridges), task, rows, estimator))
+    sweep = batch(_solve_with, (0, 0, None, None, None), chunk=TOGETHER if task.is_continuous else None)
+    swept = jax.device_get(sweep(np.array([*betas, 0.0]), np.array(ridges), task, rows, estimator))
     *solutions, plug_in = (jax.tree.map(lambda x, index=index: x[index], swept) for index in range(len(ridges)))
     by_beta, plug_in = dict(zip(betas, solutions, strict=True)), replace(plug_in, kind="estimate")
     if algorithm in ("pevi", "plug-in"):
@@ -55,9 +57,6 @@ def _solve_with(beta: Array, ridge: Array, task: Task, rows: Dataset, estimator:
     return replace(solve(PEVI(estimator, beta=beta, ridge=ridge), task, rows), q=None, estimate=None, penalty=None)
 
 
-_sweep = batch(_solve_with, (0, 0, None, None, None))
-
-
 def _trimmed(policy: Any) -> Any:
     if not isinstance(policy, Policy) or policy.probabilities is None:
         return policy
@@ -67,8 +66,8 @@ def _trimmed(policy: Any) -> Any:
 
 
 def pair_counts(log: Log, stationary: bool) -> np.ndarray:
-    """Return how many rows each pair has [1 or H, S + 1, A]."""
-    shape = 1 if stationary else log.horizon, log.num_states + 1, len(log.labels.actions)
+    """Return how many rows each pair has [1 or H, S, A]."""
+    shape = 1 if stationary else log.horizon, log.num_states + log.has_extra_state, len(log.labels.actions)
     step = np.zeros(len(log), np.int64) if stationary else log.step.astype(np.int64)
     cell = (step * shape[1] + log.state) * shape[2] + log.action
     return np.bincount(cell[step < shape[0]], minlength=np.prod(shape)).reshape(shape)

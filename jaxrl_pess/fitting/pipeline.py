@@ -146,6 +146,8 @@ class _Run:
             **self.comparisons(learned, counts, evidence),
             "inferred": notes,
         }
+        if evidence and choice.stationary and not choice.pools_evidence:
+            notes.append("The dynamics do vary a little by step, so the bound treats each step apart.")
         if evidence:
             summary |= _verdict(evidence, policy, kind, summary["logged_return"])
 
@@ -172,18 +174,21 @@ class _Run:
         sample = sample_of(self.log, _MOST_COMPARED_ROWS)
         advice = usage.follow(learned.chosen.policy, sample).action
 
-        def described(solution: Solution) -> dict[str, Any]:
-            return {
+        solutions = [learned.plug_in, *learned.by_beta.values()]
+        policies = [solution.policy for solution in solutions] + ([] if counts is None else [cloning(counts)])
+        estimates = list(map(_number, evidence.estimates(policies))) if evidence else [None] * len(policies)
+        plug_in, *swept = (
+            {
                 "value": _number(solution.value),
-                "held_out_estimate": _number(evidence.estimate(solution.policy)) if evidence else None,
+                "held_out_estimate": estimate,
                 "changed_share": float((usage.follow(solution.policy, sample).action != advice).mean()),
             }
-
-        is_cloned = evidence is not None and counts is not None
+            for solution, estimate in zip(solutions, estimates, strict=False)
+        )
         return {
-            "plug_in": described(learned.plug_in),
-            "cloning": {"held_out_estimate": _number(evidence.estimate(cloning(counts))) if is_cloned else None},  # pyright: ignore
-            "sensitivity": [{"beta": beta} | described(solution) for beta, solution in learned.by_beta.items()],
+            "plug_in": plug_in,
+            "cloning": {"held_out_estimate": None if counts is None else estimates[-1]},
+            "sensitivity": [{"beta": beta} | row for beta, row in zip(learned.by_beta, swept, strict=True)],
         }
 
 
@@ -191,7 +196,8 @@ def _verdict(evidence: Evidence, policy: Any, kind: BoundKind, logged_return: fl
     found = evidence.proved(policy) if kind == "proved" else evidence.approximate(policy)
     if not math.isfinite(found.lower):
         return {"reason": "The held-out regression was too ill-conditioned for a bound. Set JAX_ENABLE_X64=1."}
-    logged = logged_return if evidence.episodes.cut_at is None else found.logged
+    rest = found.logged - evidence.log.returns(evidence.task.discount).mean()
+    logged = logged_return if evidence.episodes.cut_at is None else float(logged_return + rest)
     is_better = found.is_better and found.lower > logged
     method = "model_based" if isinstance(evidence.estimator, Table) else "fitted_q"
     estimates = {method: found.estimate} | evidence.reweighted(policy)

@@ -38,6 +38,8 @@ class Log:
     labels: Labels
     notes: tuple[str, ...] = ()
     """What was inferred."""
+    has_extra_state: bool = False
+    """Whether a task has one state more than the labels name, which stands for any next state that was not seen."""
 
     @staticmethod
     def from_dataset(task: Task, data: Dataset, propensity: Any = None) -> "Log":
@@ -107,11 +109,8 @@ class Log:
         return dataclasses.replace(self, vectors=None, labels=dataclasses.replace(self.labels, categories=None))
 
     def task(self, discount: float = 1.0, stationary: bool = True) -> Task:
-        """Return the task that starts where these episodes do.
-
-        With finitely many states there is one more than the labels name, which stands for any state not seen.
-        """
-        first, states = self.state[self.starts], self.num_states + 1
+        """Return the task that starts where these episodes do."""
+        first, states = self.state[self.starts], self.num_states + self.has_extra_state
         if self.vectors is None:
             initial = np.bincount(first, minlength=states) / len(first)
         else:

@@ -110,6 +110,7 @@ class _Reading:
             reward_range,
             labels,
             tuple(self.notes),
+            has_extra_state=bool((next_state[~ended] < 0).any()),
         )
 
     def reward_range(self, reward: np.ndarray, given: Any) -> tuple[float, float]:
@@ -229,5 +230,5 @@ class _Reading:
             if not self.layout.next_state or may_be_end:
                 raise episodes.ask_about_short(rows, is_short, horizon)
         meaning = "as ended" if short == "ended" else "as cut off, not ended (see --short-episodes)"
-        self.notes.append(f"{is_short.sum():,} episodes stop early with no flag, and count {meaning}.")
+        self.notes.append(f"Episodes that stop early with no flag ({is_short.sum():,}) count {meaning}.")
         return is_short & (short == "ended")
