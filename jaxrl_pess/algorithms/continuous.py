@@ -125,7 +125,7 @@ def iterate_on_rows(setup: Setup, task: Task, data: Dataset) -> Solution:
     if pooled:
         kept = jax.tree.map(lambda x: jnp.expand_dims(x, 0), (pooled[0].factored.factors, pooled[0].factored.ridge))
     factored = Factored(estimator, kept[0], kept[1], task.num_actions)
-    policy = FittedPolicy(method, task, factored, rules, jnp.bool_(True), data.state.shape[-1])
+    policy = FittedPolicy(method, replace(task, starts=None), factored, rules, jnp.bool_(True), data.state.shape[-1])
     if task.starts is not None:
         value = _choose(policy, 0, task.starts).values.mean()
     else:

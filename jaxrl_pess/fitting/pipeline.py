@@ -1,6 +1,7 @@
 """The steps of a fit: split the log, choose, learn, and weigh the evidence."""
 
 import math
+import zlib
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -63,6 +64,7 @@ def fit(
     log = log if isinstance(log, Log) else read_log(log, **reading)
     _check_size(log, as_table=log.vectors is None)
 
+    log = _in_own_order(log)
     is_held, reason = _split(log, share, seed)
     if holdout is None and algorithm == "plug-in":
         reason = "The plug-in fits on every row unless it is given a holdout, so no bound is claimed."
@@ -80,6 +82,16 @@ def fit(
         return run.fitted(algorithm, beta, None if reason else log.only(is_held), bound, reason)
 
 
+def _in_own_order(log: Log) -> Log:
+    """Order episodes of one row, which may have no names, so that the table's order cannot matter."""
+    if len(log.lengths) < len(log) or log.labels.states is None:
+        return log
+    order = np.lexsort((log.next_state, log.reward, log.action, log.state))
+    # In sorted order, one seed would hold out the same ranks of every log, and so bias every bound the same way.
+    levels = np.floor(16.618 * (log.reward[order] - log.reward.min()) / (np.ptp(log.reward) or 1) + 0.3)
+    return log.rows(np.random.default_rng(zlib.crc32(levels.astype(np.int8))).permutation(order))
+
+
 def _split(log: Log, share: float, seed: int) -> tuple[np.ndarray, str | None]:
     """Return which episodes are held out, and if none is, why."""
     count = len(log.lengths)
@@ -91,11 +103,7 @@ def _split(log: Log, share: float, seed: int) -> tuple[np.ndarray, str | None]:
             f"The log is too small to split: each part needs {LEAST_EPISODES} episodes, and it has {count:,} in all. "
             "The policy is fitted on every row, and no bound is claimed."
         )
-    # Episodes of one row may have no name to sort by, and the table's order must not matter.
-    order = np.arange(count)
-    if count == len(log) and log.labels.states is not None:
-        order = np.lexsort((log.next_state, log.reward, log.action, log.state))
-    is_held[order[np.random.default_rng(seed).permutation(count)[:held]]] = True
+    is_held[np.random.default_rng(seed).permutation(count)[:held]] = True
     return is_held, None
 
 

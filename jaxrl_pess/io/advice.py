@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxrl_pess.core.module import Module, as_pytree
+from jaxrl_pess.core.module import Module
 from jaxrl_pess.core.policy import Mixture, Policy
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.diagnostics.fitted_q import advised_chances
@@ -184,7 +184,7 @@ def save_policy(path: str | os.PathLike, policy: Any, labels: Labels | None = No
     if not isinstance(policy, Module):
         raise InputError(f"A {type(policy).__name__} is no policy. Give solution.policy, or Policy(probabilities).")
     arrays: list[np.ndarray] = []
-    contents = {"policy": trees.encode(policy, arrays), "labels": labels and dataclasses.asdict(labels)}
+    contents = {"policy": trees.encode(policy, arrays, []), "labels": labels and dataclasses.asdict(labels)}
     named: Any = {f"array_{index}": array for index, array in enumerate(arrays)}
     text = np.frombuffer(json.dumps(contents).encode(), np.uint8)
     with new_file(Path(path), overwrite) as scratch, scratch.open("wb") as file:
@@ -210,8 +210,7 @@ def load_policy(path: str | os.PathLike, own: Sequence[Any] = ()) -> Advisor:
                     "Upgrade jaxrl-pess."
                 )
             contents = json.loads(file["contents"].tobytes())
-            parts = (part if isinstance(part, Module) and not callable(part) else as_pytree(part) for part in own)
-            policy = trees.decode(contents["policy"], file, parts)
+            policy = trees.decode(contents["policy"], file, own)
             labels = contents["labels"] and Labels(**contents["labels"])
             _check_fit(policy, labels)
     except InputError:

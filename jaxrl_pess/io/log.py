@@ -100,7 +100,7 @@ class Log:
 
     def only(self, episodes: np.ndarray) -> "Log":
         """Return the episodes that a mask keeps."""
-        return self._rows(np.repeat(episodes, self.lengths), lengths=self.lengths[episodes])
+        return self.rows(np.repeat(episodes, self.lengths), lengths=self.lengths[episodes])
 
     def as_labels(self) -> "Log":
         """Return this log with its states as labels alone."""
@@ -183,6 +183,7 @@ class Log:
         grid[is_real] = column[self.step < self.horizon]
         return grid
 
-    def _rows(self, rows: np.ndarray, **changes: Any) -> "Log":
+    def rows(self, rows: np.ndarray, **changes: Any) -> "Log":
+        """Return these rows, which must make up episodes of the same `lengths` unless those change too."""
         columns = {name: column[rows] for name in _ROW_COLUMNS if (column := getattr(self, name)) is not None}
         return dataclasses.replace(self, **columns, **changes)

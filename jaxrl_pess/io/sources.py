@@ -118,6 +118,12 @@ def _delimited(path: Path, is_known: Callable[[str], bool], encoding: Encoding) 
     )"""
     columns = [Column(name, f"t{index}", True) for index, name in enumerate(header)]
     is_misshapen = f"t{len(header) - 1} IS NULL OR coalesce(trim(t{len(header)}), '') <> ''"
+    # A quote that is never closed swallows the rows after it.
+    whole_row = sql.literal(rf"\n([^\n{separator}]*[{separator}]){{{min(len(header) - 1, 999)}}}")
+    for column in columns:
+        is_misshapen += (
+            f" OR CASE WHEN contains({column.sql}, chr(10)) THEN regexp_matches({column.sql}, {whole_row}) END"
+        )
     return Source(relation, columns, number + 2, separator, is_misshapen)
 
 

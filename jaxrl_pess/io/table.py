@@ -119,7 +119,7 @@ class Table:
         if line is not None:
             raise InputError(
                 f"Row {line} does not have one cell for each of the header's {len(self.source.columns)} columns. "
-                f"Complete or remove it, and put cells that hold {self.source.separator!r} in double quotes."
+                f"Complete or remove it, close its quotes, and quote any cell that holds {self.source.separator!r}."
             )
 
     def _index(self) -> None:

@@ -1,37 +1,44 @@
 """Turn a policy into JSON and arrays, and back, without pickle: loading builds only this package's own classes."""
 
+import dataclasses
 import sys
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl_pess.core.module import Module, assemble
+from jaxrl_pess.core.module import Module, as_pytree, assemble
 from jaxrl_pess.core.status import InputError
 
 
-def encode(node: Any, arrays: list[np.ndarray]) -> Any:
-    """Return JSON for a pytree, and append its arrays to `arrays`."""
+def encode(node: Any, arrays: list[np.ndarray], own: list[Any]) -> Any:
+    """Return JSON for a pytree. Append its arrays to `arrays`, and the structures of the user's own parts to `own`."""
+
+    def part(inner: Any) -> Any:
+        return encode(inner, arrays, own)
+
     if node is None or type(node) in (bool, int, float, str):
         return node
     if isinstance(node, jax.Array) and jnp.issubdtype(node.dtype, jax.dtypes.prng_key):
-        return {"key": encode(jax.random.key_data(node), arrays), "generator": str(jax.random.key_impl(node))}
+        return {"key": part(jax.random.key_data(node)), "generator": str(jax.random.key_impl(node))}
     if isinstance(node, jax.Array | np.ndarray | np.generic):
         arrays.append(np.asarray(node))
         return {"array": len(arrays) - 1}
     if type(node) in (tuple, list):
-        return [encode(part, arrays) for part in node]
+        return list(map(part, node))
     if _own_classes().get(type(node).__name__) is type(node):
-        fields = node._asdict() if isinstance(node, tuple) else {x: getattr(node, x) for x in node.__dataclass_fields__}
-        return {"class": type(node).__name__, "fields": {name: encode(x, arrays) for name, x in fields.items()}}
+        fields = node._asdict() if isinstance(node, tuple) else {x: getattr(node, x) for x in _fields(node)}
+        return {"class": type(node).__name__, "fields": {name: part(x) for name, x in fields.items()}}
     # Code cannot be saved safely, so a user's own part leaves only its arrays.
-    return {"own": [encode(leaf, arrays) for leaf in jax.tree.leaves(node) if not callable(leaf)]}
+    leaves, structure = jax.tree.flatten(node)
+    own += [] if structure in own else [structure]
+    return {"own": own.index(structure), "leaves": [part(leaf) for leaf in leaves if not callable(leaf)]}
 
 
-def decode(node: Any, arrays: Any, own: Iterator[Any]) -> Any:
-    """Undo `encode`. Each part that is the user's is the next of `own`, with its saved arrays put back."""
+def decode(node: Any, arrays: Any, own: Sequence[Any]) -> Any:
+    """Undo `encode`. The parts that are the user's come from `own`, with their saved arrays put back."""
 
     def part(inner: Any) -> Any:
         return decode(inner, arrays, own)
@@ -47,16 +54,21 @@ def decode(node: Any, arrays: Any, own: Iterator[Any]) -> Any:
             kind, values = _own_classes()[name], {field: part(value) for field, value in fields.items()}
             if issubclass(kind, tuple):
                 return kind(**values)
-            if values.keys() != kind.__dataclass_fields__.keys():
+            if values.keys() != set(_fields(kind)):
                 raise KeyError(name)
             return assemble(kind, **values)
-        case {"own": saved}:
-            return _refilled(next(own, None), list(map(part, saved)))
+        case {"own": index, "leaves": saved}:
+            return _refilled(own[index] if index < len(own) else None, list(map(part, saved)))
     return node
 
 
+def _fields(module: Any) -> list[str]:
+    return [field.name for field in dataclasses.fields(module)]
+
+
 def _refilled(template: Any, saved: list[Any]) -> Any:
-    leaves, structure = jax.tree.flatten(template)
+    is_bare = callable(template) and not isinstance(template, tuple(_own_classes().values()))
+    leaves, structure = jax.tree.flatten(as_pytree(template) if is_bare else template)
     if template is None or [np.shape(x) for x in leaves if not callable(x)] != list(map(np.shape, saved)):
         raise InputError(
             "This policy uses code of your own, such as a feature map, which no policy file holds. "
