@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: study test lint benchmarks
+.PHONY: study test lint benchmarks gallery
 
 study: $(VENV)/.has-core
 	$(BIN)/jaxrl-pess study $(ARGS)
@@ -18,6 +18,12 @@ lint: $(VENV)/.has-lint
 
 benchmarks: $(VENV)/.has-benchmarks
 	$(BIN)/python -m benchmarks $(ARGS)
+
+GALLERY := spurious-correlation oracle-property rate beta partial-coverage pspo-iterations gambler icu-sepsis
+
+gallery: $(VENV)/.has-icu-sepsis
+	set -e; results=$$(mktemp -d); trap 'rm -rf "$$results"' EXIT; for name in $(GALLERY); do \
+		$(BIN)/jaxrl-pess study $$name --out $$results/$$name; cp $$results/$$name/plot.png docs/gallery/$$name.png; done
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

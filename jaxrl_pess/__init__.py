@@ -13,6 +13,7 @@ from jaxrl_pess.algorithms.pspo import PSPO, OneSample, PolicyGradient
 from jaxrl_pess.algorithms.refined import RefinedPEVI
 from jaxrl_pess.algorithms.solve import solve
 from jaxrl_pess.core.collect import collect
+from jaxrl_pess.core.counting import collect_counts, count_every_pair
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.designs import collect_adaptively, collect_every_pair, collect_pairs
 from jaxrl_pess.core.interfaces import Algorithm
@@ -30,10 +31,12 @@ if TYPE_CHECKING:
     from jaxrl_pess import io
     from jaxrl_pess.fitting import fit
     from jaxrl_pess.io import Log, load_policy, read_log, read_mdp, save_policy
+    from jaxrl_pess.study import Study, load_study
 
 # These need DuckDB, so each loads when it is first used.
 _LAZY = {
     "fit": "fitting",
+    **dict.fromkeys(["Study", "load_study"], "study"),
     **dict.fromkeys(["io", "Log", "load_policy", "read_log", "read_mdp", "save_policy"], "io"),
 }
 
@@ -71,12 +74,15 @@ __all__ = [
     "Solution",
     "SolveError",
     "Status",
+    "Study",
     "Task",
     "batch",
     "collect",
     "collect_adaptively",
+    "collect_counts",
     "collect_every_pair",
     "collect_pairs",
+    "count_every_pair",
     "diagnostics",
     "envs",
     "estimators",
@@ -85,6 +91,7 @@ __all__ = [
     "io",
     "keys",
     "load_policy",
+    "load_study",
     "models",
     "occupancy",
     "ops",

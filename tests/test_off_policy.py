@@ -8,6 +8,7 @@ from scipy import stats
 
 import jaxrl_pess as jp
 from jaxrl_pess import diagnostics
+from jaxrl_pess.core.module import replace
 from jaxrl_pess.diagnostics.proved import least_mean
 
 S, A, H = 3, 2, 3
@@ -52,12 +53,8 @@ def test_every_estimate_is_exact_on_the_population(population):
 @pytest.mark.parametrize("stationary", [True, False])
 def test_fitted_q_on_continuous_states_is_that_on_finite_ones(population, stationary):
     mdp, data, table, _ = population
-    data = jp.Dataset.from_episodes(
-        *(data.state, data.action, data.reward, data.next_state),
-        **{"terminated": data.terminated, "length": data.length, "weight": 1e5 * data.weight},
-    )
-    vectors = jax.tree.map(lambda x: x, data)
-    vars(vectors).update(state=jax.nn.one_hot(data.state, S), next_state=jax.nn.one_hot(data.next_state, S))
+    states = {name: jax.nn.one_hot(getattr(data, name), S) for name in ("state", "next_state")}
+    vectors = replace(data, **states, weight=1e5 * data.weight)
     task = jp.Task(H, None, A, mdp.task.reward_range, discount=0.9, stationary=stationary)
     linear = jp.estimators.Linear(lambda state, action: jax.numpy.kron(state, jax.nn.one_hot(action, A)))
     found = diagnostics.fitted_q_value(task, vectors, lambda h, x: x @ jax.numpy.asarray(table, float)[h], linear)
@@ -76,8 +73,14 @@ def test_bounds_hold_as_often_as_they_say():
 
     approximate, *proved = map(np.asarray, jp.batch(bounds)(jp.keys(0, 200)))
     assert 0.92 <= (approximate <= value).mean() < 1 and approximate.mean() > 0.8 * value
-    for bound in proved:
-        assert (bound <= value).mean() >= 0.95 and 0.1 * value < bound.mean() < approximate.mean()
+    assert all((bound <= value).mean() >= 0.95 and bound.mean() < approximate.mean() for bound in proved)
+
+
+def test_proved_bounds_close_in_on_the_value(population):
+    mdp, data, table, propensity = population
+    many = replace(data, weight=1e6 * data.weight)
+    for given in (propensity, None):
+        assert 0 < jp.evaluate(mdp, table) - diagnostics.proved_bound(mdp.task, many, table, given) < 0.15
 
 
 def test_a_run_of_luck_is_not_taken_for_certainty():

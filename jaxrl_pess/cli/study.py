@@ -1,71 +1,118 @@
 """jaxrl-pess study"""
 
+import itertools
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
-from rich import box
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
-from rich.table import Column, Table
 
+from jaxrl_pess.cli import compiler
 from jaxrl_pess.cli.errors import reporting_errors
-from jaxrl_pess.study import runner, store, table
-from jaxrl_pess.study.spec import Spec, load, named_studies
-from jaxrl_pess.study.summary import Summary, failure_advice, summarise
+from jaxrl_pess.cli.options import AsJson
+from jaxrl_pess.core.status import InputError
+from jaxrl_pess.report.numbers import count, number, percent
+from jaxrl_pess.study import Results, Study
+from jaxrl_pess.study.spec import named_studies
+from jaxrl_pess.study.store import MANIFEST, conflict
+from jaxrl_pess.study.summary import label_of
 
-# A longer one would not leave room for the numbers in 80 columns, and becomes a footnote.
-_LONGEST_LABEL = 10
+# A longer label would not leave room for the numbers in 80 columns, and becomes a footnote.
+_LONGEST_LABEL, _MOST_ROWS = 10, 60
 
 
 def study(
     spec: Annotated[str, typer.Argument(help=f"A TOML file, or one of: {', '.join(named_studies())}.")] = "default",
-    out: Annotated[Path | None, typer.Option(help="A new or empty folder; by default, study-results.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object instead of the table.")] = False,
+    out: Annotated[
+        Path | None, typer.Option(help="A new folder, or this study's own to resume; by default, study-results.")
+    ] = None,
+    replications: Annotated[int | None, typer.Option(help="In place of the spec's. More extends a study.")] = None,
+    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Compute on this Dask cluster.")] = None,
+    as_json: AsJson = False,
 ) -> None:
     """Log many datasets from a known model, solve each, and score each policy."""
-    from jaxrl_pess.study.report import write_report
-
+    compiler.configure()
     with reporting_errors(as_json):
-        loaded = load(spec)
-        out = out or store.unused_folder("study-results")
-        with store.new_folder(out) as folder:
-            results = _run_with_progress(loaded)
-            summaries, advice = summarise(results), failure_advice(results)
-            record = store.manifest(loaded, results, summaries)
-            store.write(folder, results, record)
-            write_report(folder, record, summaries, advice)
-    if advice:
-        typer.echo(f"Some solves failed. {advice}", err=True)
+        loaded = Study.from_toml(spec, replications)
+        out = out or _default_folder(loaded)
+        try:
+            results = _run_with_progress(loaded, out, scheduler)
+        except (KeyboardInterrupt, SystemExit, OSError):
+            if (out / MANIFEST).exists():
+                typer.echo(f"Stopped. What is done is kept in {out}; run the same command to resume.", err=True)
+            raise
+    if failures := sum(row["failures"] for row in results.summary):
+        typer.echo(f"{failures:,} solves failed. {results.record['failure_advice']}", err=True)
     if as_json:
-        typer.echo(json.dumps(record | {"out": str(out)}))
+        typer.echo(json.dumps(results.record | {"out": str(out)}))
     else:
-        _print_summary(results, summaries)
+        _print_summary(results)
         typer.echo(f"Results are in {out}; open {out / 'report.html'}")
 
 
-def _run_with_progress(spec: Spec) -> runner.Results:
-    columns = "{task.description}", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
-    with Progress(*columns, console=Console(stderr=True)) as progress:
-        bars = {
-            size: progress.add_task(f"logs of {size:,} episodes", total=spec.replications) for size in spec.episodes
-        }
-        return runner.run(spec, lambda size, done: progress.update(bars[size], completed=done))
+def _default_folder(loaded: Study) -> Path:
+    """Return the first of study-results, study-results-2, ... that is free or holds this study."""
+
+    def suits(folder: Path) -> bool:
+        try:
+            return conflict(folder, loaded.plan) is None
+        except InputError:
+            return False
+
+    return next(filter(suits, (Path("study-results" + f"-{n}" * (n > 1)) for n in itertools.count(1))))
 
 
-def _print_summary(results: runner.Results, summaries: list[Summary]) -> None:
-    first, *numeric = (name.replace("than ", "than\n") for name in table.HEADINGS)
-    columns = Column(first, overflow="fold"), *(Column(name, justify="right", no_wrap=True) for name in numeric)
+def _run_with_progress(loaded: Study, out: Path, scheduler: str | None) -> Results:
+    from rich.console import Console  # slow to import, and only this command draws
+    from rich.progress import BarColumn, Progress, TimeRemainingColumn
+
+    columns = BarColumn(), "{task.completed:,.0f} of {task.total:,.0f} rows", TimeRemainingColumn()
+    progress, bars = Progress(*columns, console=Console(stderr=True)), []
+
+    def show(done: int, total: int) -> None:
+        if not bars:
+            progress.start()
+            bars.append(progress.add_task("", completed=done, total=total))
+        progress.update(bars[0], completed=done)
+
+    try:
+        return loaded.run(out, client=scheduler, on_progress=show)
+    finally:
+        if bars:
+            progress.stop()
+
+
+def _print_summary(results: Results) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    headings = "episodes", "mean", "95% interval", "worst 5%", "worse than\nlogger", "failures"
+    columns = Column("algorithm", overflow="fold"), *(Column(name, justify="right", no_wrap=True) for name in headings)
     grid = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
-    labels = dict.fromkeys(row.algorithm for row in summaries)
-    footnotes = {label: f"[{n}]" for n, label in enumerate((x for x in labels if len(x) > _LONGEST_LABEL), start=1)}
-    for row in summaries:
-        short = row._replace(algorithm=footnotes.get(row.algorithm, row.algorithm))
-        grid.add_row(*table.cells(short), end_section=row.algorithm == summaries[-1].algorithm)
-    optimal, logger = results.optimal_value, results.behaviour_value
+    rows = results.summary[:_MOST_ROWS]
+    labels = [label_of(row, [axis for axis in results.axes if axis != "episodes"]) for row in rows]
+    footnotes = {x: f"[{n}]" for n, x in enumerate((x for x in dict.fromkeys(labels) if len(x) > _LONGEST_LABEL), 1)}
+    for row, label, following in zip(rows, labels, [*rows[1:], rows[-1]], strict=True):
+        grid.add_row(footnotes.get(label, label), *_cells(row), end_section=row["episodes"] != following["episodes"])
     console = Console(markup=False, emoji=False, highlight=False)
-    console.print(f"\nSuboptimality: the optimal value, {table.number(optimal)}, less the policy's.")
-    if logger is not None:
-        console.print(f"The logger's is {table.number(optimal - logger)}.")
+    console.print("\nSuboptimality: the optimal value less the policy's.")
+    (optimal, logger), *others = {(row["optimal_value"], row["behaviour_value"]) for row in results.summary}
+    if not others and logger is not None:
+        console.print(
+            f"The optimal value is {number(optimal)}, and the logger's suboptimality {number(optimal - logger)}."
+        )
     console.print("", grid, *(f"{mark} {label}" for label, mark in footnotes.items()), "", sep="\n")
+    if len(rows) < len(results.summary):
+        console.print(f"summary.csv has {len(results.summary) - len(rows):,} more rows.")
+
+
+def _cells(row: dict[str, Any]) -> tuple[str, ...]:
+    return (
+        count(row["episodes"]),
+        number(row["mean"]),
+        "–" if row["mean_low"] is None else f"{number(row['mean_low'])} to {number(row['mean_high'])}",
+        number(row["worst_5_percent"]),
+        percent(row.get("worse_than_logger")),
+        count(row["failures"]),
+    )

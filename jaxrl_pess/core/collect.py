@@ -38,7 +38,7 @@ def collect(key: Array, mdp: MDP | Simulator, behaviour: Policy | ArrayLike | Ru
 def check_log_size(episodes: int, horizon: int) -> None:
     if episodes * horizon > _MOST_ROWS:
         raise InputError(
-            f"A log of {episodes * horizon:,} rows is above the limit of {_MOST_ROWS:,}. Log fewer episodes."
+            f"A log of {episodes * horizon:,} rows is above the limit of {_MOST_ROWS:,}. Log fewer, or only counts."
         )
 
 
@@ -81,6 +81,11 @@ class _Sampler(NamedTuple):
 
 @partial(jax.jit, static_argnums=4)
 def _collect(key: Array, mdp: MDP, behaviour: Policy, status: Any, episodes: int) -> Dataset:
+    return draw_episodes(key, mdp, behaviour, status, episodes)[0]
+
+
+def draw_episodes(key: Array, mdp: MDP, behaviour: Policy, status: Any, episodes: int) -> tuple[Dataset, Array]:
+    """Return a log, and which of its pair's outcomes each row had."""
     horizon, outcomes = mdp.horizon, mdp.sampled.probability.shape[-1]
     outcome_width, action_width = alias_width(outcomes), alias_width(mdp.num_actions)
     cell_width = action_width * outcome_width
@@ -114,12 +119,9 @@ def _collect(key: Array, mdp: MDP, behaviour: Policy, status: Any, episodes: int
 
     columns = [state, action, reward, outcome if next_state is None else next_state.astype(jnp.int32)]
     if ended is None:
-        return Dataset(*(column.T for column in columns), step_major=True)
+        return Dataset(*(column.T for column in columns), step_major=True), outcome.T
     steps = jnp.arange(horizon, dtype=jnp.int32)[:, None]
     length = jnp.where(ended, steps + 1, horizon).min(axis=0)
     real = steps < length[None]
-    return Dataset(
-        *(jnp.where(real, column, jnp.zeros_like(column)).T for column in (*columns, ended)),
-        length=length,
-        step_major=True,
-    )
+    *columns, outcome = (jnp.where(real, x, jnp.zeros_like(x)).T for x in (*columns, ended, outcome))
+    return Dataset(*columns, length=length, step_major=True), outcome

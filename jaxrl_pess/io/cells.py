@@ -7,7 +7,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from jaxrl_pess.core.status import InputError
-from jaxrl_pess.io.database import literal, strings
+from jaxrl_pess.io.database import literal
+from jaxrl_pess.io.database import values as sql_values
 from jaxrl_pess.io.table import Table
 
 Decimal = Literal["point", "comma"]
@@ -78,7 +79,7 @@ def labels(table: Table, columns: Sequence[str], letter_case: LetterCase | None,
     cells = [table.columns[column].sql for column in columns]
     spellings = [f"SELECT x::VARCHAR AS raw FROM (SELECT DISTINCT {cell} AS x FROM cells)" for cell in cells]
     if len(known):
-        entries = f"unnest({strings(known)}) AS raw, unnest(range({len(known)})) AS position"
+        entries = f"unnest({sql_values(known)}) AS raw, unnest(range({len(known)})) AS position"
         table.database.execute(f"CREATE OR REPLACE TABLE known AS SELECT {entries}")
         spellings.append("SELECT raw::VARCHAR FROM known")
     key = r"regexp_replace(name, '^(-?\d+)\.0+$', '\1')"

@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import duckdb
 
@@ -13,10 +14,10 @@ Database = duckdb.DuckDBPyConnection
 
 
 @contextmanager
-def connect(memory: str = "1500MB") -> Iterator[Database]:
+def connect(memory: str = "1500MB", spill_in: Path | None = None) -> Iterator[Database]:
     options = {"autoinstall_known_extensions": False, "autoload_known_extensions": False, "memory_limit": memory}
     with (
-        tempfile.TemporaryDirectory(prefix="jaxrl-pess-") as spill,
+        tempfile.TemporaryDirectory(prefix=".jaxrl-pess-", suffix=".partial", dir=spill_in) as spill,
         duckdb.connect(config={**options, "temp_directory": spill}) as database,
     ):
         try:
@@ -41,9 +42,13 @@ def literal(text: str) -> str:
     return "(" + " || chr(0) || ".join("'" + part.replace("'", "''") + "'" for part in text.split("\0")) + ")"
 
 
-def strings(texts: Iterable[str]) -> str:
-    """Quote a list of strings, as one JSON text: the parser is slow on many literals."""
-    return f"""from_json({literal(json.dumps(list(texts)))}, '["VARCHAR"]')"""
+def values(items: Iterable[Any]) -> str:
+    """Quote a list of labels, numbers or None, as one JSON text: the parser is slow on many literals."""
+    items = list(items)
+    types = set(map(type, items)) - {type(None)}
+    kinds = {"BOOLEAN": {bool}, "BIGINT": {int}, "DOUBLE": {int, float}}
+    kind = next((kind for kind, allowed in kinds.items() if types and types <= allowed), "VARCHAR")
+    return f"""from_json({literal(json.dumps(items))}, '["{kind}"]')"""
 
 
 def file(path: Path) -> str:

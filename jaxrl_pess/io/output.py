@@ -103,11 +103,19 @@ def write_table(path: Path, columns: Mapping[str, Any], kind: str = ".csv") -> N
         for index, (name, column) in enumerate(columns.items()):
             arrays[f"c{index}"], cell = column, f"c{index}"
             if isinstance(column, Coded):
-                database.execute(f"SET VARIABLE labels{index} = {sql.strings(column.labels)}")
+                database.execute(f"SET VARIABLE labels{index} = {sql.values(column.labels)}")
                 arrays[cell], cell = column.codes, f"getvariable('labels{index}')[nullif({cell}::BIGINT + 1, 0)]"
             cells.append(f"{cell} AS {sql.name(name)}")
         database.register("given", arrays)
         copy(database, f"SELECT {', '.join(cells)} FROM given", path, kind)
+
+
+def write_records(path: Path, rows: list[dict[str, Any]], first: Collection[str] = ()) -> None:
+    """Write dicts as the rows of a CSV file, starting with the `first` columns that they have."""
+    names = sorted(dict.fromkeys(name for row in rows for name in row), key=lambda name: name not in first)
+    cells = (f"unnest({sql.values(row.get(name) for row in rows)}) AS {sql.name(name)}" for name in names)
+    with sql.connect() as database:
+        copy(database, f"SELECT {', '.join(cells)}", path)
 
 
 def copy(database: sql.Database, query: str, path: Path, kind: str = ".csv", options: str = "") -> None:
@@ -123,4 +131,6 @@ def copy(database: sql.Database, query: str, path: Path, kind: str = ".csv", opt
             value = f"CASE WHEN {runs} THEN '''' || {cell} ELSE {cell} END" if cell else sql.name(name)
             cells.append(f"{value} AS {sql.name(chr(39) * name.lstrip().startswith(tuple('=+-@')) + name)}")
         query = f"SELECT {', '.join(cells)} FROM ({query})"
-    database.execute(f"COPY ({query}) TO {sql.literal(str(path.absolute()))} (FORMAT {formats[kind]} {options})")
+    database.execute(
+        f"COPY ({query}) TO {sql.literal(str(path.absolute()))} (FORMAT {formats[kind]}, USE_TMP_FILE false {options})"
+    )

@@ -2,6 +2,7 @@
 
 from jaxrl_pess.ops.alias import alias_draw, alias_table
 from jaxrl_pess.ops.batch import batch
+from jaxrl_pess.ops.binomial import binomial, multinomial
 from jaxrl_pess.ops.bits import keys, random_bits, to_uniform
 from jaxrl_pess.ops.bonus import count_bonus, elliptical_bonus, explained_variance
 from jaxrl_pess.ops.gamma import dirichlet, log_gamma
@@ -18,6 +19,7 @@ __all__ = [
     "alias_table",
     "backward_induction",
     "batch",
+    "binomial",
     "count_bonus",
     "dirichlet",
     "elliptical_bonus",
@@ -27,6 +29,7 @@ __all__ = [
     "least_expectation",
     "log_gamma",
     "mirror_step",
+    "multinomial",
     "packed_inverse",
     "packed_outer",
     "packed_quadratic",

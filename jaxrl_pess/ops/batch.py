@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import wraps
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import jax
@@ -15,6 +15,7 @@ from jaxrl_pess.ops.staging import Stages, split
 
 # JAX hands back the same jaxpr for the same function and shapes, so programs live as long as their function.
 _programs: WeakKeyDictionary[Any, dict[Any, "_Program"]] = WeakKeyDictionary()
+_footprints: WeakKeyDictionary[Any, dict[Any, tuple[int, int]]] = WeakKeyDictionary()
 
 
 def batch(function: Callable[..., Any], in_axes: Any = 0, *, chunk: int | None = None) -> Callable[..., Any]:
@@ -62,6 +63,26 @@ def batch(function: Callable[..., Any], in_axes: Any = 0, *, chunk: int | None =
         return traced.out_tree.unflatten(results)
 
     return batched
+
+
+class Footprint(NamedTuple):
+    """What `batch` would make of a function, known before anything is compiled."""
+
+    chunk: int
+    """The examples that each core or device runs at once."""
+    largest_bytes: int
+    """The largest array of one example."""
+    traced: Any
+
+
+def footprint(function: Callable[..., Any], example: Any, *shared: Any) -> Footprint:
+    traced = jax.jit(function).trace(example, *shared)
+    is_mapped = _mapped_leaves((0, *[None] * len(shared)), (example, *shared))
+    known = _footprints.setdefault(traced.jaxpr, {})
+    if is_mapped not in known:
+        stages = split(traced.jaxpr, is_mapped)
+        known[is_mapped] = chunks.chunk_size(stages), stages.largest_bytes
+    return Footprint(*known[is_mapped], traced)
 
 
 class _Program:

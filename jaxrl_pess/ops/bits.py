@@ -22,10 +22,13 @@ def keys(seed: int, count: int, start: int = 0) -> Array:
 
 @partial(jax.jit, static_argnums=2)
 def _keys(seed: Array, start: Array, count: int) -> Array:
+    return jax.vmap(partial(key_of, seed))(start + jnp.arange(count, dtype=jnp.uint32))
+
+
+def key_of(seed: Array, replication: Array) -> Array:
     # The newer generators gain under 10% here and are unsafe on a CPU: nested splits of `threefry4x32` can take
     # exponential time, and in jax 0.10 Philox does not compile for several devices.
-    root = jax.random.key(seed, impl="threefry2x32")
-    return jax.vmap(partial(jax.random.fold_in, root))(start + jnp.arange(count, dtype=jnp.uint32))
+    return jax.random.fold_in(jax.random.key(seed, impl="threefry2x32"), replication)
 
 
 def random_bits(key: Array, streams: int, length: int) -> UInt32[Array, "streams length"]:

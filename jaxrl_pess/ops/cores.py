@@ -69,7 +69,7 @@ class OnCores:
         fitting = min(
             _WORK_BYTES_PER_CALL // self._stages.largest_bytes,
             _OUTPUT_BYTES_PER_CALL // max(self._stages.output_bytes, 16),
-            max(len(inputs[0]) // _cores() + _ALIGNED_ROWS, _COPIED_BYTES // max(self._stages.input_bytes, 1)),
+            max(len(inputs[0]) // core_count() + _ALIGNED_ROWS, _COPIED_BYTES // max(self._stages.input_bytes, 1)),
         )
         self._window = self._chunk * max(fitting // self._chunk, 1)
         windows = [jax.ShapeDtypeStruct((self._window, x.shape[1]), x.dtype) for x in inputs]
@@ -79,8 +79,8 @@ class OnCores:
 
     def _calls(self, count: int) -> Iterator[_Call]:
         """Share the examples evenly, through windows that lie within the batch wherever that is possible."""
-        rounds = -(-count // (_cores() * self._window))
-        stride, start = self._chunk * -(-count // (rounds * _cores() * self._chunk)), 0
+        rounds = -(-count // (core_count() * self._window))
+        stride, start = self._chunk * -(-count // (rounds * core_count() * self._chunk)), 0
         while start < count:
             base = min(start, count - self._window) // _ALIGNED_ROWS * _ALIGNED_ROWS
             room = (base + self._window - start) // self._chunk * self._chunk
@@ -131,10 +131,10 @@ def _is_key(x: Any) -> bool:
     return jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
 
 
-def _cores() -> int:
+def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @cache
 def _threads() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(_cores(), thread_name_prefix="jaxrl_pess.batch")
+    return ThreadPoolExecutor(core_count(), thread_name_prefix="jaxrl_pess.batch")

@@ -4,17 +4,21 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 from jaxtyping import Array
 
 from jaxrl_pess import envs
 from jaxrl_pess.algorithms.solve import solve
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.collect import collect
+from jaxrl_pess.core.counting import Way, can_draw_counts, collect_counts, count_every_pair
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.designs import collect_adaptively, collect_every_pair, collect_pairs
 from jaxrl_pess.core.mdp import MDP
-from jaxrl_pess.core.policy import for_task
+from jaxrl_pess.core.module import as_pytree, replace
+from jaxrl_pess.core.policy import Policy, for_task
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.diagnostics import visitation
 from jaxrl_pess.study.methods import Setting, method_from
@@ -23,14 +27,29 @@ from jaxrl_pess.study.worlds import World
 
 
 class Logger(NamedTuple):
+    """Its functions are pytrees, so that loggers of one shape share a compilation."""
+
     draw: Callable[[Array, int], Dataset]
     """From a key and the number of episodes."""
     policy: Any = None
     """The policy that writes the log, if there is just one."""
+    count: Callable[[Array, Any, bool, Way], Dataset] | None = None
+    """Draws the log's counts: from a key, the episodes, whether to pool steps, and the way."""
+    rows_per_episode: int = 1
+    """At each step."""
 
 
 def _following(world: World, policy: Any) -> Logger:
-    return Logger(lambda key, episodes: collect(key, world.env, policy, episodes), policy)
+    held = as_pytree(policy) if callable(policy) else policy
+    return Logger(Partial(_draw, world.env, held), policy, Partial(_count, world.env, held))
+
+
+def _draw(env: Any, policy: Any, key: Array, episodes: int) -> Dataset:
+    return collect(key, env, policy, episodes)
+
+
+def _count(mdp: MDP, policy: Any, key: Array, episodes: Any, pooled: bool, way: Way) -> Dataset:
+    return collect_counts(key, mdp, policy, episodes, pooled=pooled, way=way)
 
 
 def _uniform(world: World) -> Logger:
@@ -73,12 +92,21 @@ def _adaptive(world: World, *, rounds: int = 4, epsilon: float = 0.3, learner: P
 
         return collect_adaptively(key, mdp, uniform, update, episodes=episodes, rounds=rounds)
 
-    return Logger(draw)
+    return Logger(Partial(draw))
 
 
 def _every_pair(world: World) -> Logger:
     mdp = world.mdp
-    return Logger(lambda key, episodes: collect_every_pair(key, mdp, episodes))
+    count = Partial(_count_every_pair, mdp) if can_draw_counts(mdp) else None
+    return Logger(Partial(_draw_every_pair, mdp), None, count, mdp.task.num_pairs)
+
+
+def _draw_every_pair(mdp: MDP, key: Array, draws: int) -> Dataset:
+    return collect_every_pair(key, mdp, draws)
+
+
+def _count_every_pair(mdp: MDP, key: Array, draws: Any, pooled: bool, way: Way) -> Dataset:
+    return count_every_pair(key, mdp, draws)
 
 
 def _independent(world: World, *, of: Part) -> Logger:
@@ -93,7 +121,7 @@ def _independent(world: World, *, of: Part) -> Logger:
         return episode.state[0, step], episode.action[0, step]
 
     distribution = visitation(env, policy) if isinstance(env, MDP) else visited
-    return Logger(lambda key, rows: collect_pairs(key, env, distribution, rows), policy)
+    return Logger(Partial(lambda key, rows: collect_pairs(key, env, distribution, rows)), policy)
 
 
 def _pulls(world: World, *, shares: list[float]) -> Logger:
@@ -107,7 +135,19 @@ def _pulls(world: World, *, shares: list[float]) -> Logger:
         pulls = np.diff(np.round(episodes * np.cumsum(chances)), prepend=0).astype(int)
         return envs.hard_instance_log(key, world.mdp, pulls.tolist())
 
-    return Logger(draw, np.tile(chances, (world.mdp.num_states, 1)))
+    policy = np.tile(chances, (world.mdp.num_states, 1))
+    return Logger(Partial(draw), policy, Partial(_count_pulls, world.mdp, np.cumsum(chances)))
+
+
+def _count_pulls(mdp: MDP, reached: Array, key: Array, episodes: Any, pooled: bool, way: Way) -> Dataset:
+    def always(key: Array, action: Array, pulls: Array) -> Dataset:
+        policy = Policy(actions=jnp.full(mdp.num_states, action), num_actions=mdp.num_actions)
+        log = collect_counts(key, mdp, policy, jnp.maximum(pulls, 1), pooled=pooled, way="direct")
+        return replace(log, weight=log.row_weight * (pulls > 0))
+
+    pulls = jnp.diff(jnp.round(episodes * reached).astype(jnp.int32).at[-1].set(episodes), prepend=0)
+    logs = jax.vmap(always)(jax.random.split(key, len(pulls)), jnp.arange(len(pulls)), pulls)
+    return replace(jax.tree.map(lambda x: x[0], logs), weight=logs.weight.sum(axis=0))
 
 
 BEHAVIOURS: dict[str, Callable[..., Logger]] = {

@@ -19,6 +19,7 @@ from jaxrl_pess.core.policy import Mixture
 from jaxrl_pess.core.solution import Solution
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.models import KNR, Regulator, Tabular
+from jaxrl_pess.ops.arrays import safe_sqrt
 from jaxrl_pess.study.loggers import Logger
 from jaxrl_pess.study.methods import Method
 from jaxrl_pess.study.worlds import World
@@ -26,19 +27,19 @@ from jaxrl_pess.study.worlds import World
 _COMPARATOR_EPISODES = 500
 
 
-class Trial(NamedTuple):
+class Solved(NamedTuple):
     method: Method
     data: Dataset
     solution: Solution
 
 
-Measure = Callable[[Trial], dict[str, Array]]
+Measure = Callable[[Solved], dict[str, Array]]
 
 
 def _decomposition(world: World, logger: Logger) -> Measure:
     mdp = world.mdp
 
-    def measure(trial: Trial) -> dict[str, Array]:
+    def measure(trial: Solved) -> dict[str, Array]:
         if isinstance(trial.solution.policy, Mixture):
             return {}
         error = jnp.abs(diagnostics.evaluation_error(mdp, trial.solution)).max()
@@ -50,7 +51,7 @@ def _decomposition(world: World, logger: Logger) -> Measure:
 def _quantifier(world: World, logger: Logger) -> Measure:
     mdp = world.mdp
 
-    def measure(trial: Trial) -> dict[str, Array]:
+    def measure(trial: Solved) -> dict[str, Array]:
         if trial.solution.penalty is None:
             return {}
         return {
@@ -64,12 +65,12 @@ def _quantifier(world: World, logger: Logger) -> Measure:
 def _smallest_beta(world: World, logger: Logger) -> Measure:
     mdp = world.mdp
 
-    def measure(trial: Trial) -> dict[str, Array]:
+    def measure(trial: Solved) -> dict[str, Array]:
         algorithm = trial.method.algorithm
         if not isinstance(algorithm, PEVI | PaperPEVI) or not isinstance(algorithm.penalty, Elliptical):
             return {}
         beta = diagnostics.smallest_valid_beta(mdp, trial.data, lambda b: replace(algorithm, penalty=Elliptical(b)))
-        return {"smallest_beta": beta}
+        return {"smallest_beta": beta, "beta_used": jnp.asarray(algorithm.penalty.beta)}
 
     return measure
 
@@ -77,7 +78,7 @@ def _smallest_beta(world: World, logger: Logger) -> Measure:
 def _coverage(world: World, logger: Logger, *, every_start: bool = False) -> Measure:
     mdp = world.mdp
 
-    def measure(trial: Trial) -> dict[str, Array]:
+    def measure(trial: Solved) -> dict[str, Array]:
         counts = diagnostics.log_counts(mdp.task, trial.data)
         found = {
             "sufficient_coverage": diagnostics.sufficient_coverage(mdp, counts, world.features, every_start=every_start)
@@ -92,7 +93,7 @@ def _coverage(world: World, logger: Logger, *, every_start: bool = False) -> Mea
 def _information(world: World, logger: Logger) -> Measure:
     mdp = world.mdp
 
-    def measure(trial: Trial) -> dict[str, Array]:
+    def measure(trial: Solved) -> dict[str, Array]:
         algorithm = trial.method.algorithm
         if not isinstance(algorithm, PaperPEVI) or not isinstance(algorithm.penalty, Elliptical):
             return {}
@@ -126,7 +127,7 @@ def _partial_coverage(world: World, logger: Logger) -> Measure:
         raise InputError("it needs an environment with finitely many states, or knr or gp.")
     features = model.features if isinstance(model, KNR) else world.features
 
-    def measure(trial: Trial) -> dict[str, Array]:
+    def measure(trial: Solved) -> dict[str, Array]:
         value, is_exact = diagnostics.concentrability(key, model, env, best, trial.data)
         found = {"concentrability" if is_exact else "concentrability_at_least": value}
         if isinstance(env, MDP):
@@ -139,6 +140,24 @@ def _partial_coverage(world: World, logger: Logger) -> Measure:
     return measure
 
 
+def _lower_bound(world: World, logger: Logger) -> Measure:
+    if not world.is_hard_instance:
+        raise InputError("it is only for the hard-instance environment.")
+    return jax.tree_util.Partial(_two_points, world.mdp)
+
+
+def _two_points(mdp: MDP, trial: Solved) -> dict[str, Array]:
+    """With these pulls, no algorithm's mean is below this both here and with `second` mirrored about `first`.
+
+    That is Le Cam's method with Pinsker's inequality. The other actions must not be logged, as they differ too.
+    """
+    (first, second), pulls = mdp.transitions[0, :2, 1], diagnostics.log_counts(mdp.task, trial.data)[0, 0]
+    gap, mirrored = second - first, 2 * first - second
+    divergence = second * jnp.log1p(2 * gap / mirrored) + (1 - second) * jnp.log1p(-2 * gap / (1 - mirrored))
+    bound = (mdp.horizon - 1) * abs(gap) / 2 * jnp.maximum(1 - safe_sqrt(pulls[1] * divergence / 2), 0)
+    return {"two_point_bound": jnp.where(pulls[2:].sum() == 0, bound, jnp.nan)}
+
+
 DIAGNOSTICS: dict[str, Callable[..., Measure]] = {
     "decomposition": _decomposition,
     "quantifier": _quantifier,
@@ -146,4 +165,5 @@ DIAGNOSTICS: dict[str, Callable[..., Measure]] = {
     "coverage": _coverage,
     "information": _information,
     "partial-coverage": _partial_coverage,
+    "lower-bound": _lower_bound,
 }

@@ -51,21 +51,21 @@ def call_named(choices: Mapping[str, Callable[..., T]], table: Mapping[str, Any]
 
 def take(table: Mapping[str, Any], name: str) -> tuple[Any, dict[str, Any]]:
     """Return one setting, or None, and the other settings."""
-    key = next((key for key in table if _plain(key) == name), None)
+    key = next((key for key in table if plain(key) == name), None)
     return None if key is None else table[key], {other: value for other, value in table.items() if other != key}
 
 
 def one_of(word: Any, choices: Collection[str], complaint: str) -> str:
     """Return the choice that `word` spells, in any letter case and with - or _, or name the nearest."""
-    spellings = {_plain(choice): choice for choice in choices}
-    if _plain(word) in spellings:
-        return spellings[_plain(word)]
-    nearest = difflib.get_close_matches(_plain(word), spellings, n=1)
+    spellings = {plain(choice): choice for choice in choices}
+    if plain(word) in spellings:
+        return spellings[plain(word)]
+    nearest = difflib.get_close_matches(plain(word), spellings, n=1)
     hint = f" Did you mean {spellings[nearest[0]]!r}?" if nearest else ""
     raise InputError(f"{complaint} {word!r}.{hint} The choices are: {', '.join(choices) or 'none'}.")
 
 
-def _plain(word: Any) -> str:
+def plain(word: Any) -> str:
     return str(word).strip().lower().replace("_", "-")
 
 

@@ -1,118 +1,165 @@
-"""Write a study's files into a folder that appears whole or not at all."""
+"""A study's folder: its manifest, and the chunks of rows that are done. One process at a time writes to it."""
 
-import csv
-import itertools
+import hashlib
 import json
+import logging
 import shutil
-import uuid
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import duckdb
-import jax
+import filelock
+import jax.numpy as jnp
 import numpy as np
 
 from jaxrl_pess.core.status import InputError
-from jaxrl_pess.study.runner import Results
-from jaxrl_pess.study.spec import Spec
-from jaxrl_pess.study.summary import Diagnostic, Summary, summarise_diagnostics
+from jaxrl_pess.io.output import new_file, write_json
+from jaxrl_pess.study.plan import Columns, Plan
 
 FORMAT_VERSION = 1
+MANIFEST, _LOCK = "study.json", ".lock"
 
 
-def unused_folder(stem: str) -> Path:
-    """Return the first of `stem`, `stem-2`, `stem-3`, ... that does not exist."""
-    names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
-    return next(path for path in map(Path, names) if not path.exists())
+@cache
+def versions() -> dict[str, str]:
+    return {name: version(name) for name in ("jaxrl-pess", "jax")}
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    try:
+        record = json.loads((folder / MANIFEST).read_text(encoding="utf-8"))
+        if record["format_version"] > FORMAT_VERSION:
+            raise InputError(f"{folder} has format {record['format_version']}, which is newer. Upgrade jaxrl-pess.")
+        return record | {name: record[name] for name in ("identity", "precision", "versions", "replications")}
+    except InputError:
+        raise
+    except (FileNotFoundError, NotADirectoryError):
+        raise InputError(f"{folder} holds no study: it has no {MANIFEST}.") from None
+    except (ValueError, KeyError, TypeError):
+        raise InputError(f"{folder / MANIFEST} is damaged. Restore it, or choose another --out.") from None
+
+
+def conflict(folder: Path, plan: Plan) -> str | None:
+    """Say why the folder cannot hold this study, if it cannot."""
+    if not (folder / MANIFEST).exists():
+        is_free = not folder.exists() or (folder.is_dir() and all(map(_is_scratch, folder.iterdir())))
+        return None if is_free else "exists and is not an empty folder"
+    old, new = read_manifest(folder), json.loads(json.dumps(plan.identity))
+    if changed := [name for name in old["identity"] | new if old["identity"].get(name) != new.get(name)]:
+        return f"holds a study with other settings for: {', '.join(changed)}"
+    if old["precision"] != str(jnp.result_type(float)):
+        return f"holds this study in {old['precision']}, which JAX_ENABLE_X64 sets"
+    return None
 
 
 @contextmanager
-def new_folder(target: Path) -> Iterator[Path]:
-    """Yield a scratch folder that becomes `target` if the block succeeds. Earlier results are never replaced."""
-    target = target.resolve()
-    if target.exists() and (not target.is_dir() or any(target.iterdir())):
-        raise InputError(f"{target} exists and is not an empty folder. Choose another --out, or move it away.")
-    # An existing folder may be a mount point or the working directory, so it is filled rather than replaced.
-    fills = target.exists()
-    scratch = (target if fills else target.parent) / f".{target.name}-{uuid.uuid4().hex[:8]}.partial"
-    scratch.mkdir(parents=True)
+def opened(folder: Path, plan: Plan) -> Iterator["Store"]:
+    def check() -> None:
+        if reason := conflict(folder, plan):
+            raise InputError(f"{folder} {reason}. Nothing was changed; choose another --out.")
+
+    check()
+    folder.mkdir(parents=True, exist_ok=True)
     try:
-        yield scratch
-    except BaseException:
-        shutil.rmtree(scratch)
-        raise
-    if target.exists() and any(path != scratch for path in target.iterdir()):
-        raise InputError(f"Something else wrote to {target} during the run, so the results are in {scratch}.")
-    if not fills:
-        scratch.rename(target)
-        return
-    for file in scratch.iterdir():
-        file.rename(target / file.name)
-    scratch.rmdir()
+        lock = filelock.FileLock(folder / _LOCK, timeout=0).acquire()  # the system frees it if the process dies
+    except filelock.Timeout:
+        raise InputError(f"Another process is writing to {folder}. Wait for it, or choose another --out.") from None
+    with lock:
+        check()
+        for scratch in (*folder.glob(".*.partial"), *folder.glob("chunks/.*.partial")):  # what a kill left
+            (shutil.rmtree if scratch.is_dir() else Path.unlink)(scratch)
+        yield Store(folder, plan)
 
 
-def manifest(spec: Spec, results: Results, summaries: list[Summary]) -> dict[str, Any]:
-    """Return what was run, on what, and how it came out."""
-    return {
-        "format_version": FORMAT_VERSION,
-        "study": spec.name,
-        "spec": spec.text,
-        "versions": {name: version(name) for name in ("jaxrl-pess", "jax")},
-        "device": jax.devices()[0].device_kind,
-        "precision": str(results.cells[0].value.dtype),
-        "optimal_value": results.optimal_value,
-        "behaviour_value": results.behaviour_value,
-        "rollouts": results.rollouts,
-        "summary": [summary._asdict() for summary in summaries],
-        "diagnostics": [diagnostic._asdict() for diagnostic in summarise_diagnostics(results)],
-    }
+def _is_scratch(path: Path) -> bool:
+    return path.name == _LOCK or (path.name.startswith(f".{MANIFEST}") and path.suffix == ".partial")
 
 
-def write(folder: Path, results: Results, record: dict[str, Any]) -> None:
-    """Write `results.parquet`, `summary.csv`, `study.json`, and `diagnostics.csv` if there are any."""
-    _write_rows(folder / "results.parquet", results)
-    _write_table(folder / "summary.csv", Summary._fields, record["summary"])
-    if record["diagnostics"]:
-        _write_table(folder / "diagnostics.csv", Diagnostic._fields, record["diagnostics"])
-    (folder / "study.json").write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
+class Store:
+    def __init__(self, folder: Path, plan: Plan) -> None:
+        self.folder, self.plan = folder, plan
+        self._old = read_manifest(folder) if (folder / MANIFEST).exists() else {}
+        self.record: dict[str, Any] = {
+            "format_version": FORMAT_VERSION,
+            "study": plan.name,
+            "spec": plan.text,
+            "identity": plan.identity,
+            "seed": plan.seed,
+            "replications": plan.replications,
+            "versions": self._old.get("versions", versions()),
+            "device": self._old.get("device", ""),
+            "precision": str(jnp.result_type(float)),
+            "complete": False,
+            "main": plan.main,
+            "compared": plan.compared,
+            "groups": [{"cells": group.cells, **group.facts} for group in plan.groups],
+        }
 
+    def missing(self) -> list[tuple[int, int, int]]:
+        """Return the group, start and stop of each run of replications still to do. Damaged chunks are set aside."""
+        gaps = []
+        for group in range(len(self.plan.groups)):
+            reached = 0
+            for start, stop, path in self._chunks(group):
+                if start < reached or not self._is_sound(path):
+                    logging.getLogger("jaxrl_pess").warning(f"{path} is damaged or foreign, and is computed again.")
+                    path.replace(path.with_suffix(".damaged"))
+                    continue
+                gaps, reached = [*gaps, (group, reached, start)] if reached < start else gaps, stop
+            if reached > self.plan.replications:
+                raise InputError(
+                    f"{self.folder} has reached {reached:,} replications already. "
+                    "Ask for at least as many, or choose another --out."
+                )
+            gaps += [(group, reached, self.plan.replications)] * (reached < self.plan.replications)
+        return gaps
 
-def _write_table(path: Path, fields: tuple[str, ...], rows: list[dict[str, Any]]) -> None:
-    with path.open("w", newline="", encoding="utf-8") as file:
-        table = csv.DictWriter(file, [*fields, "format_version"], restval=FORMAT_VERSION)
-        table.writeheader()
-        table.writerows(row | {"algorithm": _as_text(row["algorithm"])} for row in rows)
+    def begin(self) -> None:
+        """Call this before adding rows."""
+        if self.record["versions"] != versions():
+            raise InputError(
+                f"{self.folder} was begun with {self.record['versions']}, and other versions may give other rows. "
+                "Install those to go on, or choose another --out."
+            )
+        self.write_manifest()
+        (self.folder / "chunks").mkdir(exist_ok=True)
 
+    def save(self, chunk: tuple[int, int, int], columns: Columns, device: str) -> None:
+        if device not in (devices := self.record["device"].split("; ")):
+            self.record["device"] = "; ".join(filter(None, [*devices, device]))
+            self.write_manifest()
+        path = self.folder / "chunks" / "{}-{}-{}.npz".format(*chunk)
+        arrays: Any = {f"measure {name}": column for name, column in columns.items()}
+        with new_file(path) as scratch, scratch.open("wb") as file:
+            np.savez(file, format_version=FORMAT_VERSION, owner=self._owner(path, arrays), **arrays)
 
-def _write_rows(path: Path, results: Results) -> None:
-    cells, replications = results.cells, len(results.cells[0].value)
-    columns = {
-        "cell": np.repeat(np.arange(1, len(cells) + 1, dtype=np.int32), replications),
-        "replication": np.tile(np.arange(replications, dtype=np.int32), len(cells)),
-        "suboptimality": np.concatenate([results.suboptimality(cell) for cell in cells]),
-        **{name: np.concatenate([getattr(cell, name) for cell in cells]) for name in ("value", "estimate", "status")},
-    }
-    missing = np.full(replications, np.nan, np.float32)
-    for name in dict.fromkeys(name for cell in cells for name in cell.diagnostics):
-        columns[name] = np.concatenate([cell.diagnostics.get(name, missing).astype(float) for cell in cells])
-    query = f"""
-        COPY (
-            SELECT $labels[cell] AS algorithm, $episodes[cell] AS episodes, replication, suboptimality,
-                   status = 0 AS ok, * EXCLUDE (cell, replication, suboptimality)
-            FROM trials
-        ) TO $path (FORMAT parquet, KV_METADATA {{format_version: '{FORMAT_VERSION}'}})
-    """
-    values = {"labels": [cell.algorithm for cell in cells], "episodes": [cell.episodes for cell in cells]}
-    with duckdb.connect(config={"autoinstall_known_extensions": False, "autoload_known_extensions": False}) as database:
+    def read(self, group: int) -> Iterator[tuple[int, Columns]]:
+        """Yield each chunk of a group in order, with its first replication."""
+        for start, _, path in self._chunks(group):
+            with np.load(path) as file:
+                yield start, {x.removeprefix("measure "): file[x] for x in file if x.startswith("measure ")}
+
+    def write_manifest(self) -> None:
+        with new_file(self.folder / MANIFEST, overwrite=True) as scratch:
+            write_json(scratch, self.record)
+
+    def _chunks(self, group: int) -> list[tuple[int, int, Path]]:
+        named = [(path.stem.split("-")[1:], path) for path in self.folder.glob(f"chunks/{group}-*.npz")]
+        return sorted((int(x[0]), int(x[1]), path) for x, path in named if len(x) == 2 and "".join(x).isdecimal())
+
+    def _owner(self, path: Path, measures: dict[str, Any]) -> str:
+        """Return what marks a chunk as this study's, under this name and with these measures."""
+        marks = self.plan.identity, self.record["precision"], path.name, sorted(measures)
+        return hashlib.sha256(json.dumps(marks, sort_keys=True).encode()).hexdigest()
+
+    def _is_sound(self, path: Path) -> bool:
         try:
-            database.register("trials", columns).execute(query, values | {"path": str(path)})
-        except duckdb.IOException as error:
-            raise OSError(str(error)) from error
-
-
-def _as_text(label: str) -> str:
-    """Stop a spreadsheet from running a label as a formula."""
-    return f"'{label}" if label.lstrip().startswith(("=", "+", "-", "@")) else label
+            with path.open("rb") as raw, np.load(raw) as file:
+                measures = {name: file[name] for name in file if name.startswith("measure ")}  # this checks each CRC
+                return file["owner"] == self._owner(path, measures)
+        except (OSError, ValueError, EOFError, KeyError, RuntimeError, zipfile.BadZipFile):
+            return False

@@ -1,79 +1,130 @@
-"""Reduce each cell's replications to a few numbers."""
+"""Reduce replications to a few numbers. Failed ones are counted apart, and what is not finite is None."""
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
 from jaxrl_pess.core.status import Status
-from jaxrl_pess.study.runner import Cell, Results
+from jaxrl_pess.study.plan import Cell
+from jaxrl_pess.study.results import Results
+
+Row = dict[str, Any]
+# The means of these are also columns of the summary.
+_SHARES = ("worse_than_logger", "estimate_holds")
 
 
-class Summary(NamedTuple):
-    """The suboptimality of one cell. Failed replications are counted apart; what cannot be computed is None."""
-
-    algorithm: str
-    episodes: int
-    replications: int
-    failures: int
-    mean: float | None = None
-    mean_low: float | None = None
-    mean_high: float | None = None
-    """With `mean_low`, an approximate 95% interval for the mean (Student's t)."""
-    worst_5_percent: float | None = None
-    """The mean of the worst 5% of replications."""
-    worse_than_logger: float | None = None
-    """The share of replications whose policy is worth less than the one that wrote the log."""
-
-
-def summarise(results: Results) -> list[Summary]:
-    return [_summarise(results, cell) for cell in results.cells]
-
-
-class Diagnostic(NamedTuple):
-    """One diagnostic of one cell, over the replications that did not fail."""
-
-    algorithm: str
-    episodes: int
-    name: str
-    mean: float | None
-    percentile_95: float | None
-    """With `mean`, None if it is not finite."""
-
-
-def summarise_diagnostics(results: Results) -> list[Diagnostic]:
-    def finite(value: Any) -> float | None:
-        return float(value) if np.isfinite(value) else None
-
-    return [
-        Diagnostic(*cell[:2], name, finite(kept.mean()), finite(np.quantile(kept, 0.95, method="inverted_cdf")))
-        for cell in results.cells
-        for name, column in cell.diagnostics.items()
-        if len(kept := column[cell.status == 0].astype(float))
+def summarise(results: Results, names: list[str]) -> dict[str, Any]:
+    """Return the tables `summary`, `measures`, `paired` and `slopes`, holding one measure in memory at a time."""
+    cells, record, is_ok = results.cells, results.record, results.values("ok") > 0
+    measures = [
+        cell | {"measure": name} | _described(kept)
+        for name in names
+        if name not in ("ok", "status")
+        for cell, values, ok in zip(cells, results.values(name), is_ok, strict=True)
+        if len(kept := values[ok & ~np.isnan(values)])
     ]
+    main = results.values(record["main"])
+    main[~is_ok] = np.nan
+    facts = [{x: group[x] for x in group if x != "cells"} for group in record["groups"] for _ in group["cells"]]
+    shares = {(key_of(row, results.axes), row["measure"]): row["mean"] for row in measures}
+    summary = [
+        cell
+        | {"replications": len(ok), "failures": int((~ok).sum())}
+        | _interval(kept := values[~np.isnan(values)])
+        | {"worst_5_percent": _worst(kept)}
+        | {name: shares.get((key_of(cell, results.axes), name)) for name in _SHARES if name in names}
+        | fact
+        for cell, values, ok, fact in zip(cells, main, is_ok, facts, strict=True)
+    ]
+    flags = np.unique(np.nan_to_num(results.values("status")[~is_ok])) if "status" in names else []
+    return {
+        "summary": summary,
+        "measures": measures,
+        "paired": list(_paired(cells, main, [x for x in results.axes if x not in record["compared"]])),
+        "slopes": list(_slopes(cells, main, [x for x in results.axes if x != "episodes"])),
+        "failure_advice": " ".join(flag.advice for flag in Status if any(int(x) & flag for x in flags)),
+    }
 
 
-def failure_advice(results: Results) -> str:
-    """Return the cause and the remedy of every kind of failure in the study, or nothing."""
-    return Status(int(np.bitwise_or.reduce([np.bitwise_or.reduce(cell.status) for cell in results.cells]))).advice
+def key_of(cell: Cell, axes: list[str]) -> tuple[Any, ...]:
+    return tuple(cell.get(axis) for axis in axes)
 
 
-def _summarise(results: Results, cell: Cell) -> Summary:
-    ok = cell.status == 0
-    gaps = results.suboptimality(cell)[ok]
-    summary = Summary(cell.algorithm, cell.episodes, len(ok), len(ok) - len(gaps))
-    if len(gaps) == 0:
-        return summary
-    mean, tail = float(gaps.mean()), math.ceil(len(gaps) / 20)
-    summary = summary._replace(mean=mean, worst_5_percent=float(np.partition(gaps, -tail)[-tail:].mean()))
-    if results.behaviour_value is not None:
-        is_worse = cell.value[ok] < results.behaviour_value - results.rounding
-        summary = summary._replace(worse_than_logger=float(is_worse.mean()))
-    if len(gaps) == 1:
-        return summary
-    from scipy.special import stdtrit  # slow to import, and only studies need it
+def grouped(rows: list[Any], key: Callable[[Any], Any]) -> dict[Any, list[Any]]:
+    groups: dict[Any, list[Any]] = {}
+    for row in rows:
+        groups.setdefault(key(row), []).append(row)
+    return groups
 
-    margin = float(stdtrit(len(gaps) - 1, 0.975) * gaps.std(ddof=1)) / math.sqrt(len(gaps))
-    return summary._replace(
-        mean_low=max(mean - margin, -math.inf if results.rollouts else 0.0), mean_high=mean + margin
+
+def label_of(cell: Cell, axes: list[str]) -> str:
+    """Name a cell by some of its axes: a label stands alone, and a number follows its axis."""
+    known = [(axis, cell[axis]) for axis in axes if cell.get(axis) is not None]
+    return ", ".join(
+        x
+        if isinstance(x, str)
+        else f"{axis} = {x:,}"
+        if type(x) is int
+        else f"{axis} = {x:g}"
+        if type(x) is float
+        else f"{axis} = {x}"
+        for axis, x in known
     )
+
+
+def _paired(cells: list[Cell], main: np.ndarray, context: list[str]) -> Iterator[Row]:
+    """Compare each cell with the first that has the same data, replication by replication."""
+    for first, *others in grouped(list(range(len(cells))), lambda index: key_of(cells[index], context)).values():
+        versus = label_of(cells[first], [axis for axis in cells[first] if axis not in context])
+        for other in others:
+            difference = main[other].astype(float) - main[first]
+            found = _interval(difference := difference[~np.isnan(difference)], "difference")
+            yield cells[other] | {"versus": versus, "pairs": len(difference)} | found
+
+
+def _slopes(cells: list[Cell], main: np.ndarray, series: list[str]) -> Iterator[Row]:
+    """Fit log mean against log episodes where the mean is above 0, with an interval by the delta method."""
+    sized = [index for index, cell in enumerate(cells) if type(cell.get("episodes")) is int and cell["episodes"] > 0]
+    for indices in grouped(sized, lambda index: key_of(cells[index], series)).values():
+        whole = np.all([np.isfinite(main[index]) for index in indices], axis=0)
+        means = {index: mean for index in indices if whole.any() and (mean := main[index][whole].mean(dtype=float)) > 0}
+        if len(means) < 2:
+            continue
+        weights = slope_weights([cells[index]["episodes"] for index in means])
+        draws = weights @ np.log(list(means.values()))
+        for weight, (index, mean) in zip(weights, means.items(), strict=True):
+            draws = draws + weight * (main[index][whole].astype(float) / mean - 1)
+        cell = {axis: value for axis, value in cells[indices[0]].items() if axis != "episodes"}
+        yield cell | {"sizes": len(means)} | _interval(draws, "slope")
+
+
+def slope_weights(sizes: Any) -> np.ndarray:
+    """Return the weights on logarithms that give their least-squares slope against log size."""
+    centred = np.log(sizes) - np.log(sizes).mean()
+    return centred / (centred @ centred)
+
+
+def _described(values: np.ndarray) -> Row:
+    return _interval(values) | {"percentile_95": _finite(np.quantile(values, 0.95, method="inverted_cdf"))}
+
+
+def _interval(values: np.ndarray, name: str = "mean") -> Row:
+    """Return the mean with an approximate 95% interval (Student's t)."""
+    from scipy.special import stdtrit  # slow to import, and not needed until a study has run
+
+    count = len(values)
+    with np.errstate(invalid="ignore"):
+        mean = values.mean(dtype=float) if count else math.nan
+        margin = stdtrit(count - 1, 0.975) * values.std(ddof=1, dtype=float) / count**0.5 if count > 1 else math.nan
+        return {name: _finite(mean), f"{name}_low": _finite(mean - margin), f"{name}_high": _finite(mean + margin)}
+
+
+def _worst(values: np.ndarray) -> float | None:
+    tail = math.ceil(len(values) / 20)
+    return _finite(np.partition(values, -tail)[-tail:].mean(dtype=float)) if tail else None
+
+
+def _finite(value: Any) -> float | None:
+    return float(value) if np.isfinite(value) else None

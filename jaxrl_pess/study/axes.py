@@ -1,0 +1,118 @@
+"""Plan a study of any trial function, over every combination of some axes."""
+
+import hashlib
+import itertools
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from jaxrl_pess.core.module import Module, field
+from jaxrl_pess.core.status import InputError
+from jaxrl_pess.study.alike import Alike, sorted_by_shape
+from jaxrl_pess.study.plan import Group, Plan, check_size
+
+Axes = Mapping[str, Iterable[Any] | Mapping[str, Any]]
+_RESERVED = {"replication", "cell", "replications", "failures", "format_version", "measure", "mean"}
+
+
+class _Swept(Module):
+    function: Callable[..., Any] = field(static=True)
+    names: tuple[str, ...] = field(static=True)
+    values: tuple[Alike, ...]
+
+    def __call__(self, key: Array) -> dict[str, Array]:
+        def given(chosen: tuple[Any, ...]) -> dict[str, Array]:
+            if len(chosen) < len(self.names):
+                return self.values[len(chosen)].map(lambda value: given((*chosen, value)))
+            return _measures(self.function(key, **dict(zip(self.names, chosen, strict=True))), self.names)
+
+        return jax.tree.map(jnp.ravel, given(()))
+
+
+def plan_of(
+    trial: Callable[..., Any], axes: Axes, replications: int, seed: int, main: str | None, plot: dict[str, Any]
+) -> Plan:
+    labelled = {name: _labelled(name, values) for name, values in axes.items()}
+    check_size(seed, replications, math.prod(map(len, labelled.values())))
+    sets = [
+        [([list(values)[index] for index in indices], alike) for indices, alike in sorted_by_shape([*values.values()])]
+        for values in labelled.values()
+    ]
+    groups = []
+    for chosen in itertools.product(*sets):
+        cells = [dict(zip(axes, labels, strict=True)) for labels in itertools.product(*(x for x, _ in chosen))]
+        groups.append(Group(cells, _Swept(trial, tuple(axes), tuple(alike for _, alike in chosen)), {}))
+
+    traces = [group.footprint().traced for group in groups]
+    measures = [name for traced in traces for name in traced.out_info if name not in ("ok", "status")]
+    main = main or ("suboptimality" if "suboptimality" in measures else next(iter(measures), "ok"))
+    if main not in measures:
+        raise InputError(f"The trial returns no measure {main!r} to summarise; it has {sorted(set(measures))}.")
+    identity = {"seed": seed, "axes": [[name, *values] for name, values in labelled.items()]}
+    identity["trial"] = _digest(traces, [group.trial for group in groups])
+    name = getattr(trial, "__name__", "trial")
+    return Plan(name, seed, replications, groups, identity, list(axes)[-1:], main, plot=plot)
+
+
+def _labelled(name: str, values: Any) -> dict[Any, Any]:
+    if isinstance(values, np.ndarray | jax.Array):
+        values = values.tolist()
+    values = values if isinstance(values, Mapping) else [values] if np.isscalar(values) else list(values)
+    pairs = values.items() if isinstance(values, Mapping) else [(x, x) for x in values]
+    labelled = {}
+    for label, value in pairs:
+        label, value = (x.item() if isinstance(x, np.generic) else x for x in (label, value))
+        if not isinstance(label, str | int | float | None) or label in labelled or name in _RESERVED:
+            raise InputError(
+                f"Axis {name!r} needs distinct numbers or words, or a dict from such labels to any values; "
+                f"and a name other than {', '.join(sorted(_RESERVED))}."
+            )
+        labelled[label] = value
+    # In [0, 0.5, 1] all are meant as floats.
+    is_real = any(type(x) is float for x in labelled.values()) and not isinstance(values, Mapping)
+    return {label: float(x) if is_real and type(x) is int else x for label, x in labelled.items()}
+
+
+def _measures(result: Any, axes: tuple[str, ...]) -> dict[str, Array]:
+    found = (
+        result._asdict() if hasattr(result, "_asdict") else result if isinstance(result, dict) else {"value": result}
+    )
+    for name, value in found.items():
+        if not jnp.isscalar(value) or name in (*axes, *_RESERVED):
+            raise InputError(
+                f"The trial returns {name!r}. Return a number or a dict of single numbers, named unlike any axis "
+                f"and unlike {', '.join(sorted(_RESERVED))}."
+            )
+    return {name: jnp.asarray(value) for name, value in found.items()}
+
+
+def _digest(traces: list[Any], trials: list[Any]) -> str:
+    """Hash what the trials compute and every array that they use, so that an edit to the code is noticed."""
+    digest = hashlib.sha256()
+
+    def add_arrays(arrays: Iterable[Any]) -> None:
+        for array in arrays:
+            is_key = jnp.issubdtype(getattr(array, "dtype", float), jax.dtypes.prng_key)
+            digest.update(np.asarray(jax.random.key_data(array) if is_key else array).tobytes())
+
+    def add_constants(program: Any) -> None:
+        add_arrays(getattr(program, "consts", ()))
+        for equation in program.eqns:
+            add_arrays(atom.val for atom in equation.invars if hasattr(atom, "val"))
+            for inner in jax.tree.leaves(dict(equation.params)):
+                if hasattr(inner, "eqns"):
+                    add_constants(inner)
+
+    for traced in traces:
+        # Only the operations and their types: the text of a jaxpr also has addresses and paths.
+        digest.update(re.sub(r" at 0x\w+| at /\S+", "", str(traced.jaxpr)).encode())
+        digest.update(str(list(traced.out_info)).encode())
+        add_constants(traced.jaxpr)
+    add_arrays(jax.tree.leaves(trials))
+    return digest.hexdigest()

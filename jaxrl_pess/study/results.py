@@ -1,0 +1,72 @@
+"""A finished study, read from its folder."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from jaxrl_pess.core.status import InputError
+from jaxrl_pess.io import database as sql
+from jaxrl_pess.study.plan import Cell
+from jaxrl_pess.study.store import read_manifest
+
+ROWS = "results.parquet"
+
+
+@dataclass(frozen=True)
+class Results:
+    folder: Path
+    record: dict[str, Any] = field(repr=False)
+    """What `study.json` holds: the manifest, and the lists `summary`, `measures`, `paired` and `slopes`."""
+    keeps_alive: Any = field(default=None, repr=False)
+
+    @property
+    def cells(self) -> list[Cell]:
+        return [cell for group in self.record["groups"] for cell in group["cells"]]
+
+    @property
+    def axes(self) -> list[str]:
+        return list(dict.fromkeys(name for cell in self.cells for name in cell))
+
+    @property
+    def summary(self) -> list[dict[str, Any]]:
+        return self.record["summary"]
+
+    def frame(self, kind: Literal["pandas", "polars", "arrow"] = "pandas") -> Any:
+        """Return a row for each replication and cell, in a package that you have installed."""
+        with sql.connect() as database:
+            rows = database.execute(f"FROM {self._rows}")
+            return {"pandas": rows.df, "polars": rows.pl, "arrow": rows.to_arrow_table}[kind]()
+
+    def values(self, measure: str) -> np.ndarray:
+        """Return one measure, by cell and replication. What is missing is NaN."""
+        with sql.connect() as database:
+            kinds = {name: kind for name, kind, *_ in database.execute(f"DESCRIBE FROM {self._rows}").fetchall()}
+            if measure not in kinds or measure in self.axes:
+                raise InputError(f"There is no measure {measure!r}. The columns are: {', '.join(kinds)}.")
+            kind = "FLOAT" if kinds[measure] in ("FLOAT", "BOOLEAN") else "DOUBLE"
+            cell = f"coalesce({sql.name(measure)}::{kind}, 'nan')"
+            flat = np.asarray(database.execute(f"SELECT {cell} AS x FROM {self._rows}").fetchnumpy()["x"])
+        count, sizes = self.record["replications"], [len(group["cells"]) for group in self.record["groups"]]
+        return np.concatenate(
+            [part.reshape(count, -1).T for part in np.split(flat, count * np.cumsum(sizes[:-1], dtype=int))]
+        )
+
+    def plot(self, **picture: Any) -> Any:
+        """Return a Matplotlib figure. The options are those of a spec's `plot`."""
+        from jaxrl_pess.study.pictures import figure_of
+
+        return figure_of(self, picture)
+
+    @property
+    def _rows(self) -> str:
+        return f"read_parquet({sql.file(self.folder / ROWS)}, hive_partitioning = false)"
+
+
+def load_study(folder: str | os.PathLike) -> Results:
+    record = read_manifest(Path(folder))
+    if not record.get("complete"):
+        raise InputError(f"The study in {folder} has not finished. Run it again to resume.")
+    return Results(Path(folder), record)

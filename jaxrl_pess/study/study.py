@@ -1,0 +1,84 @@
+"""A study: many replications of a trial in each cell, kept in a folder from which it can resume."""
+
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from jaxrl_pess.study import budget, outputs, spec, view
+from jaxrl_pess.study.axes import Axes, plan_of
+from jaxrl_pess.study.cluster import OnCluster
+from jaxrl_pess.study.plan import Plan
+from jaxrl_pess.study.results import Results
+from jaxrl_pess.study.schedule import Here, Schedule
+from jaxrl_pess.study.settings import call_with
+from jaxrl_pess.study.store import opened
+
+
+class Study:
+    """Run `trial(key, **cell)` many times for every combination of the axes' values.
+
+    Replication i has the key `keys(seed, replications)[i]` in every cell, so cells are compared in pairs.
+
+    Args:
+        trial: A traceable function that returns a number, or a dict of numbers. A replication has failed if it returns
+            a false `ok`, or a `status` other than 0, or with neither a NaN as its main measure.
+        axes: A list of values for each argument, or a dict from labels to values such as algorithms. Floats and
+            arrays are vmapped, so they share a compilation and all work that ignores them; the rest are static.
+            Cells that differ only in the last axis are compared.
+        main: The measure to summarise: by default `suboptimality`, or else the first in alphabetical order.
+        plot: What the report's first picture shows, as in a spec.
+    """
+
+    plan: Plan
+
+    def __init__(
+        self,
+        trial: Callable[..., Any],
+        axes: Axes | None = None,
+        *,
+        replications: int,
+        seed: int = 0,
+        main: str | None = None,
+        plot: dict[str, Any] | None = None,
+    ) -> None:
+        self.plan = plan_of(trial, axes or {}, replications, seed, main, call_with(view.picture, plot or {}, "plot"))
+
+    @staticmethod
+    def from_toml(source: str | os.PathLike, replications: int | None = None) -> "Study":
+        """Read the spec in a file, or the built-in one of this name, optionally with another number of replications."""
+        study = object.__new__(Study)
+        study.plan = spec.load(os.fspath(source), replications)
+        return study
+
+    def run(
+        self,
+        folder: str | os.PathLike | None = None,
+        *,
+        client: Any = None,
+        on_progress: Callable[[int, int], None] = lambda done, total: None,
+    ) -> Results:
+        """Compute whatever the folder lacks, and write the rows, summaries and report.
+
+        Args:
+            folder: A new or empty one, or that of an earlier run of this study; by default a temporary one.
+            client: A Dask `Client` or a scheduler's address, to compute on its workers rather than here.
+            on_progress: Told the rows that are done, and how many there are in all.
+        """
+        scratch = tempfile.TemporaryDirectory(prefix="jaxrl-pess-") if folder is None else None
+        plan, path = self.plan, Path(scratch.name if scratch else folder or "")
+        view.check_picture(plan)
+        budget.check_memory(plan, computes_here=client is None)
+        with opened(path, plan) as store:
+            schedule = Schedule(plan, store.missing())
+            if schedule.rows_left:
+                budget.check_disk(plan, schedule.rows_left, path)
+                store.begin()
+                with Here(plan) if client is None else OnCluster(plan, client) as workers:
+                    on_progress(schedule.rows - schedule.rows_left, schedule.rows)
+                    for done in schedule.run(workers):
+                        store.save(done.chunk, done.columns, done.device)
+                        on_progress(schedule.rows - schedule.rows_left, schedule.rows)
+            record = outputs.write_all(store)
+        return Results(path, record, scratch)

@@ -1,0 +1,65 @@
+"""Expand the lists in a spec's entry into one entry for each combination."""
+
+import itertools
+import math
+from typing import Any, NamedTuple
+
+from jaxrl_pess.core.status import InputError
+from jaxrl_pess.study.plan import MOST_CELLS
+from jaxrl_pess.study.settings import Part, plain, take
+
+# These settings are lists already, so only a list of lists sweeps them; and these are never swept.
+_LISTS, _AS_GIVEN = ("means", "shares"), ("probabilities", "options")
+
+
+class Variant(NamedTuple):
+    entry: Any
+    swept: dict[tuple[str, ...], Any]
+    """The value of each setting that was a list, by its path."""
+
+
+def variants(entry: Part) -> list[Variant]:
+    options = [_options(plain(key), value) for key, value in entry.items()]
+    if not 1 <= (count := math.prod(map(len, options))) <= MOST_CELLS:
+        raise InputError(f"the lists of {describe(entry)} give {count:,} cells; give from 1 to {MOST_CELLS:,}.")
+    return [
+        Variant(
+            {key: option.entry for key, option in zip(entry, chosen, strict=True)},
+            {path: value for option in chosen for path, value in option.swept.items()},
+        )
+        for chosen in itertools.product(*options)
+    ]
+
+
+def _options(key: str, value: Any) -> list[Variant]:
+    if key in _AS_GIVEN or not isinstance(value, list | dict):
+        return [Variant(value, {})]
+    if isinstance(value, dict):
+        return [Variant(entry, {(key, *path): x for path, x in swept.items()}) for entry, swept in variants(value)]
+    if key in _LISTS:
+        is_swept = any(isinstance(item, list) for item in value)
+        return [Variant(item, {(key,): describe(item)}) for item in value] if is_swept else [Variant(value, {})]
+    return [
+        Variant(entry, {(key,): describe(item) if isinstance(item, str | dict | list) else item} | swept)
+        for item in value
+        for entry, swept in (_options(key, item) if isinstance(item, dict) else [Variant(item, {})])
+    ]
+
+
+def describe(value: Any) -> str:
+    """Name an entry by its settings, less those that it sweeps."""
+    if not isinstance(value, dict):
+        return str(value).lower()
+    name, settings = take(value, "name")
+    fixed = {key: x for key, x in settings.items() if not isinstance(x, list) or plain(key) in _LISTS}
+    details = ", ".join(f"{key.lower()}={describe(setting)}" for key, setting in fixed.items())
+    return " ".join(filter(None, [describe(name) if isinstance(name, str) else "", details and f"({details})"]))
+
+
+def column_names(paths: list[tuple[str, ...]], taken: set[str]) -> dict[tuple[str, ...], str]:
+    """Call each swept setting by its own name, or by its path if that name is in use."""
+    lasts = [path[-1].replace("-", "_") for path in paths]
+    return {
+        path: last if lasts.count(last) == 1 and last not in taken else "_".join(path).replace("-", "_")
+        for path, last in zip(paths, lasts, strict=True)
+    }
