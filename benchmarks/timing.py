@@ -1,6 +1,7 @@
 """Time a job beside its peers, and check that they agree."""
 
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -60,3 +61,7 @@ def _agree(ours: np.ndarray, theirs: np.ndarray, job: Job) -> bool:
         return bool(np.allclose(ours[: len(theirs)], theirs, rtol=1e-3, atol=1e-3))
     standard_error = ours.std(dtype=float) * np.sqrt(1 / len(ours) + 1 / len(theirs))
     return bool(abs(ours.mean(dtype=float) - theirs.mean()) <= 5 * standard_error + 1e-4)
+
+
+def peak_megabytes(usage: Any) -> float:
+    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6

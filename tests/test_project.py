@@ -32,7 +32,7 @@ def test_the_specs_in_the_docs_load(tmp_path):
     assert texts
     for text in texts:
         (tmp_path / "spec.toml").write_text(text)
-        assert spec.load(str(tmp_path / "spec.toml")).methods
+        assert spec.load(str(tmp_path / "spec.toml")).groups
 
 
 def test_importing_has_no_side_effects():

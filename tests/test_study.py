@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 import jaxrl_pess as jp
 from jaxrl_pess.cli.main import app
-from jaxrl_pess.study import runner, spec, store, summary
+from jaxrl_pess.study import spec
 
 LABEL = "=1+1 <script>[red]$_$'"
 SPEC = f"""
@@ -67,7 +67,7 @@ def test_the_summary_agrees_with_the_rows(finished):
         gaps.mean(),
         *interval,
         np.sort(gaps)[-3:].mean(),
-        (rows["value"][cell] < record["behaviour_value"]).mean(),
+        (rows["value"][cell] < record["summary"][0]["behaviour_value"]).mean(),
     ]
     names = ["mean", "mean_low", "mean_high", "worst_5_percent", "worse_than_logger"]
     assert_allclose([float(line[name]) for name in names], expected)
@@ -82,26 +82,44 @@ def test_labels_stay_text_and_files_carry_their_version(finished):
     assert metadata.fetchall() == [(b"format_version", b"1")] and record["format_version"] == 1
 
 
-def test_earlier_results_are_never_replaced(finished):
+def test_paired_differences_and_slopes_agree_with_the_rows(finished):
+    out, record, _ = finished
+    gaps = jp.load_study(out).values("suboptimality").astype(float)
+    interval, (found, _) = stats.ttest_rel(gaps[1], gaps[0]).confidence_interval(), record["paired"]
+    assert (found["algorithm"], found["versus"], found["episodes"]) == (LABEL, "pevi", 50)
+    assert_allclose([found["difference_low"], found["difference_high"]], interval)
+    assert_allclose(record["slopes"][0]["slope"], np.log10(gaps[2].mean() / gaps[0].mean()))
+
+
+def test_other_results_are_never_replaced(finished, tmp_path):
     out, _, _ = finished
-    before = {file: file.read_bytes() for file in out.iterdir()}
-    result = command("--out", out)
-    assert result.exit_code == 2 and "not an empty folder" in result.stderr
-    assert before == {file: file.read_bytes() for file in out.iterdir()}
+    before = {file: file.read_bytes() for file in out.rglob("*.*")}
+    (tmp_path / "other.toml").write_text(SPEC.replace("0.5", "0.6"))
+    for source, folder, message in [
+        ([tmp_path / "other.toml"], out, "other settings for: behaviour"),
+        ([out.parent / "spec.toml", "--replications", 5], out, "45 replications already"),
+        ([out.parent / "spec.toml"], out.parent, "not an empty folder"),
+    ]:
+        result = command(*source, "--out", folder)
+        assert result.exit_code == 2 and message in result.stderr
+    assert before == {file: file.read_bytes() for file in out.rglob("*.*")}
 
 
-def test_an_interrupted_study_leaves_nothing(tmp_path):
-    with pytest.raises(KeyboardInterrupt), store.new_folder(tmp_path / "out") as folder:
-        (folder / "half").touch()
-        raise KeyboardInterrupt
-    assert not list(tmp_path.iterdir())
+def test_lists_sweep_and_cells_of_one_shape_compile_once(tmp_path, compilations):
+    swept = SPEC.replace('"pevi"', '"pevi", beta = [0, 1, 8]').replace("0.5 }", "[0.5, 0.9] }").replace("50, 500", "50")
+    plan = load(tmp_path, swept.replace("horizon = 8", "horizon = 8, discount = [1, 0.5]"))
+    assert plan.cells[:2] == [
+        {"algorithm": "pevi", "beta": beta, "discount": 1, "epsilon": 0.5, "episodes": 50} for beta in (0, 1)
+    ]
+    first, count = plan.groups[0].run(3, 0, 20), len(compilations)
+    last = [group.run(3, 0, 20) for group in plan.groups][-1]
+    assert len(plan.cells) == 16 and len(compilations) == count
 
-
-def test_failures_are_counted_and_explained():
-    cells = [runner.Cell("a", 1, np.array([0.5, np.nan]), np.zeros(2), np.array([0, jp.Status.ILL_CONDITIONED]), {})]
-    results = runner.Results(1.0, 0.75, 0.0, cells)
-    assert summary.summarise(results) == [("a", 1, 2, 1, 0.5, None, None, 0.5, 1.0)]
-    assert "collinear" in summary.failure_advice(results)
+    mdp = jp.envs.river_swim(horizon=8, discount=0.5)
+    data = jp.collect(jp.keys(3, 20)[19], mdp, jp.envs.epsilon_optimal(mdp, 0.9), 50)
+    alone = [jp.solve(method, mdp.task, data).value for method in [*(jp.PEVI(beta=x) for x in (0, 1, 8)), jp.PlugIn()]]
+    assert_allclose(last["estimate"][19], alone, rtol=1e-4)
+    assert first["estimate"][19, 0] > 2 * alone[0]
 
 
 @pytest.mark.parametrize(
@@ -120,6 +138,11 @@ def test_failures_are_counted_and_explained():
         ('"pevi"', '"pevi", estimator = { name = "kernel", kernel = "rfb" }', "Did you mean 'rbf'?"),
         ("[50, 500]", "[]", "positive numbers of episodes"),
         ("[50, 500]", "[1e12]", "limit"),
+        ("= 45", "= 2e9", "GB of memory"),
+        ('"pevi"', '"pevi", beta = []', "0 cells"),
+        ('"pevi"', '"pevi", beta = [1, "high"]', "beta is 'high'"),
+        ("seed = 3", 'plot = { y = "suboptimalty" }', "Did you mean 'suboptimality'?"),
+        ('"pevi"', '"pevi-paper", beta = 1, split = true }, { name = "x"', "cannot be 'x'"),
         ("seed = 3", "seed = ", "not valid TOML"),
         ('"riverswim"', '"gymnasium", id = "Nowhere-v0"', "cannot make 'Nowhere-v0'"),
     ],
@@ -134,7 +157,7 @@ def test_a_bad_spec_gives_one_message(old, new, message, tmp_path):
 def test_a_spec_may_be_typed_loosely(tmp_path):
     loose = "\ufeff" + SPEC.replace("riverswim", "RiverSwim").replace("n-optimal", "n_optimal").replace("seed", "Seed")
     loaded = load(tmp_path, loose.replace("[50, 500]", "1e3").replace("\n", "\r\n"))
-    assert (loaded.seed, loaded.episodes, loaded.world.mdp.num_states) == (3, [1000], 6)
+    assert loaded.identity == load(tmp_path, SPEC.replace("[50, 500]", "1000")).identity
 
 
 @pytest.mark.parametrize(
@@ -159,8 +182,8 @@ def test_a_spec_may_be_typed_loosely(tmp_path):
 )
 def test_every_kind_of_entry_learns(env, behaviour, algorithm, tmp_path):
     text = f"replications=2\nepisodes=3000\nenv={env}\nbehaviour={behaviour}\nalgorithms=[{algorithm}]"
-    (row,) = summary.summarise(runner.run(load(tmp_path, text)))
-    assert row.failures == 0 and row.mean < 0.05
+    found = load(tmp_path, text).groups[0].run(0, 0, 2)
+    assert not found["status"].any() and found["suboptimality"].mean() < 0.05
 
 
 def test_diagnostics_become_columns(tmp_path):
@@ -180,6 +203,7 @@ def test_diagnostics_become_columns(tmp_path):
     """)
     assert command(tmp_path / "spec.toml", "--out", tmp_path / "out").exit_code == 0
     rows = duckdb.execute("FROM read_parquet(?)", [str(tmp_path / "out" / "results.parquet")]).fetchnumpy()
+    rows = {name: column.reshape(20, 2).T.ravel() for name, column in rows.items()}
     terms = rows["spurious_correlation"] + rows["intrinsic_uncertainty"] + rows["optimisation_error"]
     assert_allclose(terms, rows["suboptimality"], atol=1e-5)
     ridge = jp.theory.kernel_ridge("finite", 2, 2, 60, constant=0.1)
@@ -188,18 +212,34 @@ def test_diagnostics_become_columns(tmp_path):
     assert 0 < rows["valid_quantifier"][:20].mean() < 1 and rows["smallest_beta"].mask[20:].all()
     assert (rows["concentrability"] >= 1).all()
     assert_allclose(rows["concentrability"], rows["density_ratio"], rtol=1e-4)
-    assert "effective dimension" in (tmp_path / "out" / "report.html").read_text()
+    assert "effective_dimension" in (tmp_path / "out" / "report.html").read_text()
 
 
 def test_a_size_that_cannot_run_stops_the_study_before_any_work(tmp_path):
-    loaded = load(tmp_path, SPEC.replace('"pevi"', '"pevi-paper", beta = 1, split = true').replace("500", "5"))
-    with pytest.raises(jp.InputError, match="5 episodes cannot fill 8 folds"):
-        runner.run(loaded, lambda *_: pytest.fail("work began"))
+    (tmp_path / "spec.toml").write_text(
+        SPEC.replace('"pevi"', '"pevi-paper", beta = 1, split = true').replace("500", "5")
+    )
+    result = command(tmp_path / "spec.toml", "--out", tmp_path / "out")
+    assert "5 episodes cannot fill 8 folds" in result.stderr and not (tmp_path / "out").exists()
 
 
 def test_the_icu_study_confines_only_its_masked_baseline():
-    tasks = [method.task for method in spec.load("icu-sepsis").methods[1000].values()]
-    assert [task.feasible is not None for task in tasks] == [False, False, True]
+    methods = spec.load("icu-sepsis").groups[0].trial.methods
+    assert [bool(alike.map(lambda method: method.task.feasible is not None)[0]) for alike in methods] == [0, 0, 1]
+
+
+def test_huge_logs_become_counts_and_keep_the_rate(tmp_path):
+    text = """
+        replications = 2000
+        episodes = [1e6, 1e8]
+        env = { name = "hard-instance", first = 0.5, second = 0.5001 }
+        behaviour = { name = "pulls", shares = [1, 1, 0] }
+        algorithms = ["plug-in"]
+    """
+    for group in load(tmp_path, text).groups:
+        wrong = (group.run(0, 0, 2000)["suboptimality"] > 5e-5).mean()
+        assert_allclose(wrong, stats.norm.cdf(-1e-4 * group.cells[0]["episodes"] ** 0.5), atol=0.035)
+        assert group.footprint().largest_bytes < 10**4
 
 
 def test_the_built_in_study_needs_no_extra(tmp_path):

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
+from jaxrl_pess.cli import compiler
 from jaxrl_pess.cli.errors import reporting_errors
 from jaxrl_pess.cli.options import AsJson, DecimalMark, Overwrite, TextEncoding
 from jaxrl_pess.io import load_policy
@@ -27,6 +28,7 @@ def act(
     encoding: TextEncoding = "utf-8",
 ) -> None:
     """Add a saved policy's advice to each row of a table of states."""
+    compiler.configure()
     with reporting_errors(as_json), tempfile.TemporaryDirectory() as scratch:
         options: Any = {"step": step, "first_step": first_step, "seed": seed, "decimal": decimal, "encoding": encoding}
         advice = load_policy(policy).act(states, **options)

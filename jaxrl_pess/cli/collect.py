@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import jax
 import typer
 
+from jaxrl_pess.cli import compiler
 from jaxrl_pess.cli.errors import reporting_errors
 from jaxrl_pess.cli.options import AsJson, Overwrite
 from jaxrl_pess.core.status import InputError
@@ -36,6 +37,7 @@ def collect(
     as_json: AsJson = False,
 ) -> None:
     """Write a simulated log, with a row for each decision."""
+    compiler.configure()
     with reporting_errors(as_json), new_file(out, overwrite) as file:
         entry = {"name": "gymnasium", "id": env, "horizon": 100} if re.search(r"-v\d+$", env) else {"name": env}
         entry |= dict(map(_setting, settings or [])) | ({} if horizon is None else {"horizon": horizon})

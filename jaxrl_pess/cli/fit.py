@@ -76,6 +76,7 @@ def fit(
                 raise InputError(
                     "The table is a known model. Give --horizon, the number of steps to plan for."
                 ) from None
+            compiler.configure()
             with jax.enable_x64(True):
                 fitted = fitting.plan_known(read_mdp(log, horizon, discount=discount, start=start, **shared))
         else:

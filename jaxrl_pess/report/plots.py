@@ -41,13 +41,13 @@ def draw(panels: list[Panel], xlabel: str, ylabel: str, log_y: bool) -> Figure:
     grid, legend = figure.subplots(rows, columns, squeeze=False).ravel(), {}
     for axes, panel in zip(grid, panels, strict=False):
         for line in panel.lines:
-            look = {"color": "0.4", "ls": "--", "lw": 1} if line.is_reference else _look(line, labels)
+            look, is_log = _look(line, labels), log_y and not panel.is_share
             if line.x is None:
                 drawn = axes.axhline(line.y[0], **(look | {"marker": ""}))
             else:
-                y = np.where(line.y > 0, line.y, np.nan) if log_y else line.y
+                y = np.where(line.y > 0, line.y, np.nan) if is_log else line.y
                 (drawn,) = axes.plot(line.x, y, **look)
-                low = np.maximum(line.low, y / 10) if log_y else line.low
+                low = np.maximum(line.low, y / 10) if is_log else line.low
                 axes.fill_between(line.x, low, line.high, color=look["color"], alpha=0.2, lw=0)
             legend.setdefault(": ".join(filter(None, (line.label, line.meaning))), drawn)
         for index, line in enumerate(reversed([line for line in panel.lines if line.note])):
@@ -68,6 +68,8 @@ def draw(panels: list[Panel], xlabel: str, ylabel: str, log_y: bool) -> Figure:
 
 
 def _look(line: Line, labels: list[str]) -> dict[str, Any]:
+    if line.is_reference:
+        return {"color": "0.4", "ls": "--", "lw": 1}
     index = labels.index(line.label)
     colour = (
         _COLOURS[index] if len(labels) <= len(_COLOURS) else matplotlib.colormaps["viridis"](0.9 * index / len(labels))
@@ -87,7 +89,7 @@ def _finish(axes: Any, panel: Panel, xlabel: str, log_y: bool) -> None:
         for text in axes.get_xticklabels():
             _plain(text)
     values = np.concatenate([[0.0], *(line.y for line in panel.lines)])
-    if log_y and (values > 0).any():
+    if log_y and not panel.is_share and (values > 0).any():
         axes.set_yscale("log")
     elif values.min() >= 0:
         axes.set_ylim(bottom=-0.03 * max(values.max(), 0.05 * panel.is_share) or None)

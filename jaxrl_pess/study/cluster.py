@@ -30,7 +30,7 @@ class OnCluster:
             self._client = self._dask.Client(client, **options) if self._is_own else client
         except (OSError, ValueError) as error:
             raise InputError(f"No scheduler answers at {client} ({error}). Start one with `dask scheduler`.") from None
-        self._running: set[Any] = set()
+        self._running, self._count = self._dask.as_completed(loop=self._client.loop), 0
         self._sent: tuple[int, Any] | None = None
 
     def __enter__(self) -> Self:
@@ -43,7 +43,7 @@ class OnCluster:
 
     def has_room(self) -> bool:
         """Each thread has a chunk in hand and one waiting. Workers may come and go."""
-        return len(self._running) < 2 * max(sum(self._client.nthreads().values()), 1)
+        return self._count < 2 * max(sum(self._client.nthreads().values()), 1)
 
     def submit(self, chunk: Chunk, size: int) -> None:
         if self._sent is None or self._sent[0] != chunk.group:
@@ -52,12 +52,12 @@ class OnCluster:
             self._sent = chunk.group, self._client.submit(bytes, packed)
         settings = self._plan.seed, tuple(chunk), size, jax.config.read("jax_enable_x64"), versions()
         self._running.add(self._client.submit(_on_worker, self._sent[1], *settings, pure=False))
+        self._count += 1
 
     def collect(self) -> Done:
+        self._count -= 1
         try:
-            future = next(iter(self._dask.wait(self._running, return_when="FIRST_COMPLETED").done))
-            self._running.remove(future)
-            return future.result()
+            return next(self._running).result()
         except (self._dask.KilledWorker, self._dask.CancelledError) as error:
             raise OSError(f"The cluster lost its scheduler, or a chunk killed several workers ({error}).") from None
 

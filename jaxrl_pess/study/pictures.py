@@ -46,11 +46,16 @@ def figure_of(results: Results, plot: dict[str, Any]) -> Figure:
         lines = []
         for style, name in enumerate(names):
             every = list(grouped(part, lambda row: key_of(row, series)).values())
-            for index in np.unique(np.linspace(0, len(every) - 1, _MOST_SERIES).round().astype(int)):
-                label = label_of(every[index][0], series)
-                lines += _line(every[index], x, name, label, style, _words(name) if len(names) > 1 else "")
-        has_slope = plot.get("log_y") and x == "episodes"
-        lines = [_with_slope(line) if has_slope else line for line in lines]
+            found = [
+                line
+                for index in np.unique(np.linspace(0, len(every) - 1, _MOST_SERIES).round().astype(int))
+                for line in _line(every[index], x, name, label_of(every[index][0], series), style)
+            ]
+            if style and len(found) > 1 and all(_is_same(line, found[0]) for line in found):
+                found = [found[0]._replace(label=_words(name), is_reference=True)]  # it is the same for every series
+            lines += [x._replace(meaning=_words(name)) if style and not x.is_reference else x for x in found]
+        if plot.get("log_y") and x == "episodes" and names[0] == main:
+            lines = list(map(_with_slope, lines))
         if names[0] in (main, "worst_5_percent") and not plot.get("log_y") and not worst_over:
             lines += _logger(part, x)
         titles = label_of(part[0], [split] if split else []), "" if split and len(shown) == 1 else _title(names, main)
@@ -113,13 +118,17 @@ def _flat_rows(results: Results) -> list[Row]:
     return list(rows.values())
 
 
-def _line(rows: list[Row], x: str, name: str, label: str, style: int, meaning: str) -> list[Line]:
+def _line(rows: list[Row], x: str, name: str, label: str, style: int) -> list[Line]:
     """Return the line of one series, if it has any values. Where several cells share a place, the worst is shown."""
     known = grouped([row for row in rows if row.get(name) is not None], lambda row: row.get(x))
     places = [None] if None in known else list(known) if x == "cell" else sorted(known)
     worst = [max(known[place], key=lambda row: row[name]) for place in places]
     y, low, high = (np.array([row.get(name + end) for row in worst], float) for end in ("", "_low", "_high"))
-    return [Line(label, None if None in known else places, y, low, high, style, meaning)] * bool(known)
+    return [Line(label, None if None in known else places, y, low, high, style)] * bool(known)
+
+
+def _is_same(line: Line, other: Line) -> bool:
+    return line.x == other.x and np.allclose(line.y, other.y, rtol=1e-4, atol=0)
 
 
 def _with_slope(line: Line) -> Line:
@@ -139,12 +148,12 @@ def _logger(rows: list[Row], x: str) -> list[Line]:
         gaps = [{"gap": gaps[0]["gap"]}]
     if any(len({row["gap"] for row in same}) > 1 for same in grouped(gaps, lambda row: row.get(x)).values()):
         return []
-    return [line._replace(is_reference=True) for line in _line(gaps, x, "gap", "the logger", 0, "")]
+    return [line._replace(is_reference=True) for line in _line(gaps, x, "gap", "the logger", 0)]
 
 
 def _title(names: list[str], main: str) -> str:
     special = _SHARES | {main: f"Mean {_words(main)}, with 95% interval", "worst_5_percent": "Mean of the worst 5%"}
-    return "" if len(names) > 1 else special.get(names[0], _words(names[0]).capitalize())
+    return special.get(names[0], _words(names[0]).capitalize())
 
 
 def _words(name: str) -> str:

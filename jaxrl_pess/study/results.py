@@ -37,7 +37,7 @@ class Results:
     def frame(self, kind: Literal["pandas", "polars", "arrow"] = "pandas") -> Any:
         """Return a row for each replication and cell, in a package that you have installed."""
         with sql.connect() as database:
-            rows = database.execute(f"FROM {self._rows}")
+            rows = database.sql(f"FROM {self._rows}")
             return {"pandas": rows.df, "polars": rows.pl, "arrow": rows.to_arrow_table}[kind]()
 
     def values(self, measure: str) -> np.ndarray:
