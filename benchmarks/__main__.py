@@ -2,9 +2,9 @@
 
 import argparse
 import os
-import statistics
 import sys
 import warnings
+from pathlib import Path
 
 
 def main() -> int:
@@ -14,63 +14,81 @@ def main() -> int:
         os.environ.pop(name, None)
     warnings.filterwarnings("ignore", message="infinite horizon solution methods")  # QuantEcon, at discount 1
 
-    names = ["tabular", "linear", "planning", "kernel", "continuous", "pspo", "cppo"]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--jobs", nargs="+", choices=names, default=names)
-    parser.add_argument("--drawn", type=int, default=3, help="random shapes for each job, beside the fixed ones")
-    parser.add_argument("--seed", type=int, default=0, help="draws the random shapes")
-    parser.add_argument("--scale", action="store_true", help="instead, time the long runs and report their peak memory")
-    parser.add_argument(
-        "--quality", nargs="?", const="pevi", choices=["pevi", "pspo"], help="instead, score a default on six problems"
+    add = parser.add_argument
+    groups = ["headline", "estimators", "ops", "model-based", "diagnostics"]
+    add("--jobs", nargs="+", default=groups, metavar="NAME", help=f"jobs, or groups of them: {', '.join(groups)}")
+    add("--sizes", nargs="*", choices=(sizes := ["small", "medium", "large"]), default=sizes, help="the fixed shapes")
+    add("--drawn", type=int, default=1, help="random shapes for each job")
+    add("--seed", type=int, default=0, help="draws the random shapes")
+    add("--batches", nargs="+", type=int, default=[1000], help="batch sizes, each cut to what takes seconds")
+    add("--bits", nargs="+", type=int, choices=[32, 64], default=[32], help="the precisions")
+    add("--short", action="store_true", help="one shape of the main jobs, at a batch that fills a GPU")
+    add("--out", type=Path, metavar="FILE.json", help="write the rows here, and a plot beside them")
+    other = parser.add_subparsers(dest="other", title="instead of the matrix").add_parser
+    other("compare", help="compare two files from --out").add_argument("files", nargs=2, type=Path)
+    other("commands", help="time start-up, `fit` and `study`").add_argument("parts", nargs="*", help="by default, all")
+    other("scale", help="time long runs, with their peak memory")
+    other("quality", help="score a default on six problems").add_argument(
+        "algorithm", nargs="?", choices=["pevi", "pspo"]
     )
-    parser.add_argument("--classes", action="store_true", help="instead, score every algorithm on every model class")
+    other("classes", help="score every algorithm on every model class")
+    other("bounds", help="count how often `fit`'s bound holds").add_argument("--logs", type=int, default=500)
     options = parser.parse_args()
-    if options.classes:
-        return _classes()
-    if options.quality:
-        return _quality(options.quality == "pspo")
-    return _scale() if options.scale else _compare(options.jobs, options.seed, options.drawn)
+    if min(options.batches) < 1:
+        parser.error("a batch has at least 1 dataset")
+    if options.short:
+        options.jobs = [*groups[:2], "pspo-finite", "pspo-gp", "cppo-tabular", "tally", "log_gamma", "fitted_q_value"]
+        options.sizes, options.drawn, options.batches = ["medium"], 0, [100_000]
+
+    from benchmarks import matrix
+
+    match options.other:
+        case "compare":
+            matrix.compare(*options.files)
+        case "commands":
+            _commands(options.parts)
+        case "scale":
+            _scale()
+        case "quality":
+            _quality(options.algorithm == "pspo")
+        case "classes":
+            _classes()
+        case "bounds":
+            _bounds(options.logs)
+        case _:
+            shapes = options.sizes, options.drawn, options.seed
+            return not matrix.run(options.out, matrix.chosen(options.jobs), *shapes, options.batches, options.bits)
+    return 0
 
 
-def _compare(names: list[str], seed: int, drawn: int) -> int:
-    import jax
-    import numba
+def _commands(parts: list[str]) -> None:
+    from benchmarks import commands
 
-    from benchmarks import jobs, timing
-
-    print(f"jax {jax.__version__} on {jax.devices()[0].device_kind}; peers on {numba.get_num_threads()} CPU cores.")
-    print("Times are microseconds a dataset. A one-core peer's time is divided by the number of cores.\n")
-    print(f"{'job':16}{'shape':33}{'datasets':>9}{'compile':>9}{'time':>9}   peers (our speed-up)")
-    rows = []
-    for job in jobs.jobs(names, seed, drawn):
-        rows.append(row := timing.measure(job))
-        shape = ", ".join(f"{name} {size}" for name, size in row.shape.items())
-        peers = ", ".join(
-            f"{name} {time:.1f} ({row.speedup(name):.2f}x)" for name, time in row.peer_microseconds.items()
-        )
-        print(
-            f"{row.job:16}{shape:33}{row.datasets:9}{row.compile_seconds:8.1f}s{row.microseconds:9.1f}   {peers}",
-            "" if row.agrees else "ANSWERS DIFFER",
-            flush=True,
-        )
-    print("\nGeometric means")
-    for job, peer in dict.fromkeys((row.job, peer) for row in rows for peer in row.peer_microseconds):
-        speedups = [row.speedup(peer) for row in rows if row.job == job and peer in row.peer_microseconds]
-        print(f"{job:16}{statistics.geometric_mean(speedups):7.2f}x {peer}")
-    return 0 if all(row.agrees for row in rows) else 1
+    if set(parts) - commands.PARTS.keys():
+        raise SystemExit(f"The parts are: {', '.join(commands.PARTS)}.")
+    for name, value, unit, megabytes in commands.figures(parts):
+        print(f"{name}: {value:,.3g} {unit}" + (f", peak memory {megabytes:,.0f} MB" if megabytes else ""), flush=True)
 
 
-def _scale() -> int:
+def _bounds(logs: int) -> None:
+    from benchmarks import bounds
+
+    print(f"{'problem':28}{'episodes':>9}{'holds':>8}{'shown better':>14}{'wrongly':>9}{'truth - bound':>15}")
+    for name, episodes, (holds, shown, wrongly, slack) in bounds.table(logs):
+        print(f"{name:28}{episodes:9,}{holds:8.1%}{shown:14.1%}{wrongly:9.1%}{slack:15.3f}", flush=True)
+
+
+def _scale() -> None:
     from benchmarks import scale
 
     for name, seconds, megabytes, mean in scale.runs():
         print(
             f"{name}: {seconds:.1f} s, peak host memory {megabytes:,.0f} MB, mean suboptimality {mean:.4f}", flush=True
         )
-    return 0
 
 
-def _quality(is_pspo: bool) -> int:
+def _quality(is_pspo: bool) -> None:
     import numpy as np
 
     import jaxrl_pess as jp
@@ -88,10 +106,9 @@ def _quality(is_pspo: bool) -> int:
         show(name, list(scores.swapaxes(0, 1)))
         everything.append(scores)
     show("all six", list(np.concatenate(everything).swapaxes(0, 1)))
-    return 0
 
 
-def _classes() -> int:
+def _classes() -> None:
     import numpy as np
 
     from benchmarks import classes
@@ -102,7 +119,6 @@ def _classes() -> int:
         for episodes, each in zip(classes.EPISODES, gaps, strict=True):
             scores = np.nanmean(each[:, :-1], axis=0) / np.nanmean(each[:, -1])
             print(f"{name:16}{episodes:9}", *(f"{x:16.2f}" for x in scores), f"{np.isnan(each).sum():8}", flush=True)
-    return 0
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ import duckdb
 import numpy as np
 
 from benchmarks.cluster import local_cluster
-from benchmarks.timing import peak_megabytes
+from benchmarks.machine import peak_megabytes
 
 COMMAND = sys.executable, "-c", "from jaxrl_pess.cli.main import app; app()"
 _SPEC = """
@@ -23,6 +23,16 @@ episodes = {episodes}
 env = {{ name = "random", states = {states}, actions = 4, horizon = {horizon} }}
 behaviour = {{ name = "epsilon-optimal", epsilon = 0.3 }}
 algorithms = [{{ name = "pevi", beta = {beta} }}]
+"""
+_START = """
+import time, jax, numpy as np
+began = time.perf_counter()
+import jaxrl_pess as jp
+print(time.perf_counter() - began)
+state, action, reached = np.random.default_rng(0).integers(4, size=(3, 256, 16))
+data, began = jp.Dataset.from_episodes(state, action, state / 4, reached), time.perf_counter()
+jp.solve(jp.PEVI(), jp.Task(16, 32, 4), data).check()
+print(time.perf_counter() - began)
 """
 _BARE = """
 import sys, jax, jaxrl_pess as jp
@@ -86,6 +96,13 @@ class Bench:
             names = "'user-' || e AS episode, t AS step, 'state ' || s AS state, 'do ' || a AS action, r AS reward"
             database.execute(f"COPY (SELECT {names}, 0.125 AS propensity FROM log) TO '{path}'")
         return path
+
+
+def start(bench: Bench) -> Iterator[Figure]:
+    runs = [subprocess.check_output([sys.executable, "-c", _START], env=bench.environment()).split() for _ in range(7)]
+    importing, solving = np.median(np.array(runs, float), axis=0)
+    yield Figure("import jaxrl_pess, after jax", importing, "s")
+    yield Figure("a first PEVI solve", solving, "s")
 
 
 def fit(bench: Bench) -> Iterator[Figure]:
@@ -152,7 +169,13 @@ def kills(bench: Bench) -> Iterator[Figure]:
     yield Figure(f"study, killed {landed} times over {chunks} chunks", differing, "rows differ")
 
 
-PARTS: dict[str, Callable[[Bench], Iterator[Figure]]] = {"fit": fit, "study": study, "cluster": cluster, "kills": kills}
+PARTS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
+    "start": start,
+    "fit": fit,
+    "study": study,
+    "cluster": cluster,
+    "kills": kills,
+}
 
 
 def figures(parts: list[str]) -> Iterator[Figure]:

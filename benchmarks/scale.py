@@ -2,7 +2,6 @@
 
 import multiprocessing
 import resource
-import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -12,6 +11,7 @@ from typing import Any, NamedTuple
 import jax
 
 import jaxrl_pess as jp
+from benchmarks.machine import peak_megabytes
 
 
 class Run(NamedTuple):
@@ -75,5 +75,4 @@ def runs() -> Iterator[Run]:
 def _measure(name: str) -> Run:
     start = time.perf_counter()
     mean = float(_RUNS[name]())
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return Run(name, time.perf_counter() - start, peak / 1e6, mean)
+    return Run(name, time.perf_counter() - start, peak_megabytes(resource.getrusage(resource.RUSAGE_SELF)), mean)

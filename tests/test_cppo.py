@@ -9,7 +9,7 @@ from scipy.optimize import linprog, minimize
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
 import jaxrl_pess as jp
-from benchmarks.yardsticks import worst_value_numpy
+from benchmarks.peers.yardsticks import worst_value_numpy
 from jaxrl_pess import models
 from jaxrl_pess.estimators import RBF
 

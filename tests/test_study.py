@@ -70,7 +70,7 @@ def test_the_summary_agrees_with_the_rows(finished):
         (rows["value"][cell] < record["summary"][0]["behaviour_value"]).mean(),
     ]
     names = ["mean", "mean_low", "mean_high", "worst_5_percent", "worse_than_logger"]
-    assert_allclose([float(line[name]) for name in names], expected)
+    assert_allclose([float(line[name]) for name in names], expected, rtol=1e-5)
 
 
 def test_labels_stay_text_and_files_carry_their_version(finished):

@@ -1,6 +1,7 @@
 """Compute chunks on Dask workers. Trials go out and rows come back over the network, so no disk is shared."""
 
 import importlib
+import io
 import pickle
 import threading
 from importlib.util import find_spec
@@ -48,7 +49,7 @@ class OnCluster:
     def submit(self, chunk: Chunk, size: int) -> None:
         if self._sent is None or self._sent[0] != chunk.group:
             # As the result of a task, unlike scattered data, it outlives any worker.
-            packed = importlib.import_module("cloudpickle").dumps(self._plan.groups[chunk.group])
+            packed = _packed(self._plan.groups[chunk.group])
             self._sent = chunk.group, self._client.submit(bytes, packed)
         settings = self._plan.seed, tuple(chunk), size, jax.config.read("jax_enable_x64"), versions()
         self._running.add(self._client.submit(_on_worker, self._sent[1], *settings, pure=False))
@@ -60,6 +61,17 @@ class OnCluster:
             return next(self._running).result()
         except (self._dask.KilledWorker, self._dask.CancelledError) as error:
             raise OSError(f"The cluster lost its scheduler, or a chunk killed several workers ({error}).") from None
+
+
+def _packed(group: Group) -> bytes:
+    class Pickler(importlib.import_module("cloudpickle").Pickler):
+        def reducer_override(self, value: Any) -> Any:
+            if isinstance(value, jax.tree_util.PyTreeDef):  # a module's structure holds markers that do not pickle
+                return jax.tree.structure, (value.unflatten([0] * value.num_leaves),)
+            return super().reducer_override(value)
+
+    Pickler(buffer := io.BytesIO()).dump(group)
+    return buffer.getvalue()
 
 
 def _on_worker(packed: bytes, seed: int, chunk: Any, size: int, uses_x64: bool, expected: dict[str, str]) -> Done:

@@ -58,12 +58,12 @@ def _alias_tables(P, behaviour):
     S, A, _ = P.shape
     keep = (behaviour[:, :, None] * P).reshape(S, A * S) * (A * S)
     alias = np.tile(np.arange(A * S), (S, 1))
-    _fill_alias(keep, alias)
+    fill_alias(keep, alias)
     return keep, alias
 
 
 @numba.njit
-def _fill_alias(keep, alias):
+def fill_alias(keep, alias):
     for s in range(len(keep)):
         small, large = list(np.flatnonzero(keep[s] < 1)), list(np.flatnonzero(keep[s] >= 1))
         while small and large:
