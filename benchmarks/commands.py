@@ -24,6 +24,12 @@ env = {{ name = "random", states = {states}, actions = 4, horizon = {horizon} }}
 behaviour = {{ name = "epsilon-optimal", epsilon = 0.3 }}
 algorithms = [{{ name = "pevi", beta = {beta} }}]
 """
+_LAUNCHER = """
+import resource, subprocess, sys, time
+began = time.perf_counter()
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+print(time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 _START = """
 import time, jax, numpy as np
 began = time.perf_counter()
@@ -65,11 +71,10 @@ class Bench:
 
     def run(self, *command: object, cached: bool = False) -> tuple[float, float]:
         """Return the seconds and the peak megabytes."""
-        began = time.perf_counter()
-        _, status, usage = os.wait4((process := self.start(*command, cached=cached)).pid, 0)
-        process.returncode = status
-        assert status == 0, f"{command} failed."
-        return time.perf_counter() - began, peak_megabytes(usage)
+        # A process inherits its parent's peak, so a small one stands in between.
+        launch = sys.executable, "-c", _LAUNCHER, *map(str, command)
+        seconds, peak = map(float, subprocess.check_output(launch, env=self.environment(cached)).split())
+        return seconds, peak_megabytes(peak)
 
     def new_folder(self) -> str:
         return tempfile.mkdtemp(dir=self.folder)
@@ -129,7 +134,7 @@ def _rate(spec: Path, client: str | None = None, skipped: float = 0.2) -> float:
 
 
 def study(bench: Bench) -> Iterator[Figure]:
-    count = 4_000_000
+    count = 2_500_000
     bare, _ = bench.run(sys.executable, "-c", _BARE, count)
     whole, megabytes = bench.run(*COMMAND, "study", bench.spec(count), "--out", bench.new_folder())
     yield Figure(f"study, {count:,} replications", whole, "s", megabytes)

@@ -122,5 +122,5 @@ def watching_memory() -> Iterator[list[float]]:
         thread.join()
 
 
-def peak_megabytes(usage: Any) -> float:
-    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+def peak_megabytes(maxrss: float) -> float:
+    return maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6

@@ -75,4 +75,6 @@ def runs() -> Iterator[Run]:
 def _measure(name: str) -> Run:
     start = time.perf_counter()
     mean = float(_RUNS[name]())
-    return Run(name, time.perf_counter() - start, peak_megabytes(resource.getrusage(resource.RUSAGE_SELF)), mean)
+    return Run(
+        name, time.perf_counter() - start, peak_megabytes(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss), mean
+    )

@@ -142,3 +142,15 @@ def test_the_whitener_explains_what_the_inverse_does(size, rng, tolerance):
     gram = rows.T @ rows + np.eye(size)
     explained = ops.explained_variance(ops.whitener(jnp.array(gram)), jnp.array(asked))
     assert_allclose(explained, np.einsum("ij,ji->i", asked, np.linalg.solve(gram, asked.T)), atol=tolerance)
+
+
+def test_a_batch_of_small_factorisations_agrees_with_numpy(rng, tolerance):
+    rows, right = rng.normal(size=(9, 12, 5)), rng.normal(size=(9, 5))
+    grams = rows.mT @ rows + np.eye(5)
+    grams[8, 2, 2] = -1
+    factors = jax.vmap(ops.ridge_factor)(jnp.asarray(grams))
+    assert np.isnan(factors[8]).all()
+    assert_allclose(factors[:8], np.linalg.cholesky(grams[:8]), atol=tolerance)
+    assert_allclose(jax.vmap(ops.whitener)(jnp.asarray(grams))[:8], np.linalg.inv(factors[:8]).mT, atol=tolerance)
+    solved = jax.vmap(ops.ridge_solve)(factors, jnp.asarray(right))[:8]
+    assert_allclose(solved, np.linalg.solve(grams, right[..., None])[:8, :, 0], atol=tolerance)

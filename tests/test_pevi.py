@@ -153,6 +153,18 @@ def test_every_product_is_full_precision_on_a_gpu():
         sales = jp.collect(key, market, market.epsilon_optimal(0.5), 150)
         estimators = Kernel(), Kernel(LinearKernel(), rank=4), Linear(FourierFeatures(key, 4))
         values = [jp.rollout(key, market, jp.solve(jp.PEVI(x), market.task, sales).policy, 2) for x in estimators]
+        counted = [jp.collect_counts(key, mdp, jp.envs.uniform(mdp), 99, way=way) for way in ("direct", "streamed")]
+        chance, diagnostics = np.full(data.action.shape, 0.5), jp.diagnostics
+        values += [
+            [
+                jp.solve(method, mdp.task, log).value
+                for method, log in zip((jp.BehaviourCloning(), jp.PlugIn()), counted, strict=True)
+            ],
+            diagnostics.held_out_bound(key, mdp.task, data, policies[0], resamples=19),
+            diagnostics.doubly_robust(mdp.task, data, policies[0], chance),
+            [diagnostics.proved_bound(mdp.task, data, policies[0], given) for given in (chance, None)],
+            diagnostics.prediction_errors(market.task, sales),
+        ]
         return values, [jp.suboptimality(mdp, policy) for policy in policies], jp.occupancy(mdp, policies[0])
 
     text = jax.jit(jax.vmap(trial)).trace(jp.keys(0, 2)).lower(lowering_platforms=("cuda",)).as_text()

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from conftest import QUICK
 
+from jaxrl_pess.cli import compiler
 from jaxrl_pess.study import spec
 
 ROOT = Path(__file__).parent.parent
@@ -46,19 +47,27 @@ assert not jax.live_arrays()
 """)
 
 
-def test_the_benchmarks_agree_with_their_peers_without_optional_packages():
-    python("""
+def test_the_benchmarks_agree_with_their_peers_without_optional_packages(tmp_path):
+    printed = python(f"""
 import sys
 sys.modules.update(duckdb=None, gymnasium=None, quantecon=None, sklearn=None)
-import numpy as np
-from benchmarks import jobs, timing
-timing._REPEATS = 1
-jobs._datasets = lambda *_, **__: 60
-shapes = {"tabular": (5, 3, 4, 30), "linear": (5, 3, 2, 4, 30), "planning": (5, 3, 4)}
-shapes |= {"kernel": (6, 2, 2, 2), "continuous": (3, 2, 3, 20), "pspo": (3, 2, 3, 9), "cppo": (2, 2, 2)}
-for name, shape in shapes.items():
-    assert timing.measure(jobs.JOBS[name][0](np.random.default_rng(0), *shape)).agrees, name
+from benchmarks import __main__, timing
+timing.REPEATS, out = 1, {str(tmp_path / "run.json")!r}
+for arguments in ["--jobs", "tabular", "planning", "pspo-finite", "tally", "--sizes", "small", "--drawn", "0",
+                  "--batches", "1", "40", "--out", out], ["compare", out, out]:
+    sys.argv[1:] = arguments
+    assert not __main__.main()
 """)
+    assert "over 8 rows in both: 1.00×" in printed and (tmp_path / "run.png").exists()
+
+
+def test_compiled_programs_are_cached_only_where_no_one_else_can_write(tmp_path, monkeypatch):
+    monkeypatch.setattr("platformdirs.user_cache_path", lambda *_, **__: tmp_path / "shared" / "cache")
+    assert compiler.private_cache().parent.stat().st_mode & 0o777 == 0o700
+    for folder in (tmp_path / "shared" / "cache", tmp_path / "shared"):
+        folder.chmod(0o777)
+        assert compiler.private_cache() is None
+        folder.chmod(0o700)
 
 
 def test_the_docs_name_tests_that_exist():

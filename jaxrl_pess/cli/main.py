@@ -1,5 +1,6 @@
 """The entry point."""
 
+import gc
 import signal
 import sys
 
@@ -18,5 +19,6 @@ for command in (fit, act, collect, study):
 @app.callback()
 def main() -> None:
     """Pessimistic offline reinforcement learning in JAX."""
+    gc.freeze()  # otherwise the collector walks every imported object again and again while JAX traces
     # A scheduler's request to stop then unwinds as Ctrl-C does, and leaves no scratch files.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

@@ -20,7 +20,7 @@ from jaxrl_pess.core.status import InputError
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.ops.arrays import lookup, lookup_or_zero, matmul
 from jaxrl_pess.ops.induction import scan_steps
-from jaxrl_pess.ops.tally import sum_by, tally
+from jaxrl_pess.ops.tally import least_by, sum_by, tally
 
 _MOST_POOLED_CELLS = 2**22
 # A product visits about this many cells in the time that a scatter takes for one row.
@@ -210,8 +210,7 @@ def _count(rows: _Block, data: Dataset, shape: tuple[int, int, int]) -> Counts:
 
     def least_in(block: _Block) -> Array:
         rewards = block.reward if block.weight is None else jnp.where(block.weight > 0, block.reward, jnp.inf)
-        least = jnp.full(steps * successors, jnp.inf, rewards.dtype).at[block.successor]
-        return least.min(rewards, mode="promise_in_bounds", wrap_negative_indices=False).reshape(steps, successors)
+        return least_by(block.successor, rewards, steps * successors).reshape(steps, successors)
 
     def sums_in(block: _Block) -> tuple[Array, Array]:
         return tally(block.successor * pairs + block.pair, _weight(block), block.reward - base, math.prod(shape))

@@ -12,7 +12,7 @@ from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.policy import Mixture, Policy, for_task
 from jaxrl_pess.core.solution import Solution
 from jaxrl_pess.core.task import Task
-from jaxrl_pess.ops.arrays import matmul
+from jaxrl_pess.ops.arrays import matmul, sum_last
 from jaxrl_pess.ops.induction import backward_induction, greedy, scan_steps
 
 
@@ -100,7 +100,7 @@ def _backward(mdp: MDP, policy: Policy) -> tuple[Array, Any]:
         discounted = mdp.task.discount * next_values
         q = rewards + dynamics.expect(discounted)
         if rule.actions is None:
-            values = jnp.sum(rule.table * q, axis=1)
+            values = sum_last(rule.table * q)
         else:  # only the chosen rows are needed; the compiler drops `q` if no one reads it
             action = jnp.clip(rule.actions, 0, mdp.num_actions - 1)
             values = dynamics.backup_at(rewards, discounted, action)

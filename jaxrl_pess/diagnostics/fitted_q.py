@@ -26,7 +26,7 @@ from jaxrl_pess.estimators.base import View
 from jaxrl_pess.estimators.design import Design
 from jaxrl_pess.models import ModelClass, Tabular
 from jaxrl_pess.models.counted import is_pooled
-from jaxrl_pess.ops.arrays import matmul
+from jaxrl_pess.ops.arrays import matmul, sum_last
 from jaxrl_pess.ops.induction import backward_induction, scan_steps
 
 Lowering = Callable[[Estimate, Float[Array, "S A"], Array, Array], Float[Array, "S A"]]
@@ -135,7 +135,7 @@ def values_at(
 
 def _follow(estimate: Estimate, chances: Array, low: Array, high: Array) -> Values:
     q = jnp.where(estimate.coverage > 0, jnp.clip(estimate.mean, low, high), low)
-    return Values(q, low + jnp.sum(chances * (q - low), axis=1))
+    return Values(q, low + sum_last(chances * (q - low)))
 
 
 def _on_states(

@@ -15,30 +15,26 @@ from jaxrl_pess.core.interfaces import Estimator
 from jaxrl_pess.core.status import InputError, Status, require
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.diagnostics.fitted_q import Places, advised_chances, advised_table, checked, values_at
-from jaxrl_pess.ops.arrays import safe_divide
+from jaxrl_pess.ops.arrays import lookup, safe_divide, sum_last
+from jaxrl_pess.ops.induction import scan_steps, value_of
 
 
 class Reweighted(NamedTuple):
-    """Episodes as the policy would have met them, with one more column for all the steps after the log's."""
+    """Episodes as the policy would have met them, step by step, with one more step for all those after the log's."""
 
-    log_ratio: Float[Array, "K L+1"]
-    """The logarithm of the product of the ratios up to each step."""
-    excess: Float[Array, "K L+1"]
+    share: Float[Array, "L+1 K"]
+    """Each episode's weight times its ratios so far, scaled to sum to 1 at each step that any reaches."""
+    log_scale: Float[Array, " L+1"]
+    """The logarithm of what those products summed to."""
+    excess: Float[Array, "L+1 K"]
     """The discounted reward above the least possible."""
-    is_followed: Bool[Array, "K L+1"]
-    has_ended: Bool[Array, "K L+1"]
-    weight: Float[Array, " K"]
+    is_followed: Bool[Array, "L+1 K"]
+    has_ended: Bool[Array, "L+1 K"]
     low: Float[Array, " L+1"]
     """The least that the steps from each on can pay, discounted to the start."""
 
-    def shares(self) -> Float[Array, "K L+1"]:
-        """Return the ratios, scaled to sum to 1 at each step that any episode reaches."""
-        log_ratio = jnp.where(self.weight[:, None] > 0, self.log_ratio, -jnp.inf)
-        ratio = self.weight[:, None] * jnp.exp(log_ratio - jnp.maximum(log_ratio.max(axis=0, keepdims=True), -1e30))
-        return safe_divide(ratio, ratio.sum(axis=0, keepdims=True))
-
     def value(self) -> Float[Array, ""]:
-        return self.low[0] + jnp.sum(self.shares() * self.excess)
+        return self.low[0] + jnp.sum(self.share * self.excess)
 
 
 def weighted_importance_sampling(task: Task, data: Dataset, policy: Any, propensity: ArrayLike) -> Float[Array, ""]:
@@ -68,17 +64,17 @@ def _weighted(task: Task, data: Dataset, policy: Any, propensity: Array) -> Arra
 def both_estimates(task: Task, data: Dataset, policy: Any, propensity: Any, estimator: Any) -> tuple[Array, Array]:
     """Return the weighted and the doubly robust estimate, with no checks."""
     episodes, data = reweighted(task, data, policy, propensity), data.without_junk()
-    step = jnp.broadcast_to(jnp.arange(data.action.shape[1]), data.action.shape)
-    q, v = values_at(Places(step.ravel(), jax.lax.collapse(data.state, 0, 2)), task, data, policy, estimator)
+    step, action = jnp.indices(data.action.T.shape)[0], data.action.T.ravel()
+    places = Places(step.ravel(), jax.lax.collapse(data.state.swapaxes(0, 1), 0, 2))
+    q, v = values_at(places, task, data, policy, estimator)
 
     def above_low(values: Array) -> Array:
-        discounted = _one_longer(values.reshape(step.shape) * task.discounts[step], 0) * episodes.is_followed
-        return jnp.where(episodes.is_followed | episodes.has_ended, discounted - episodes.low[None], 0)
+        discounted = _one_longer(values.reshape(step.shape) * task.discounts[: len(step), None]) * episodes.is_followed
+        return jnp.where(episodes.is_followed | episodes.has_ended, discounted - episodes.low[:, None], 0)
 
-    shares = episodes.shares()
-    before = jnp.column_stack([episodes.weight / episodes.weight.sum(), shares[:, :-1]])
-    taken = jnp.take_along_axis(q, data.action.reshape(-1, 1), axis=1)
-    return episodes.value(), episodes.value() + jnp.sum(before * above_low(v) - shares * above_low(taken))
+    before = jnp.vstack([data.row_weight[:, 0] / data.row_weight[:, 0].sum(), episodes.share[:-1]])
+    taken = sum_last(jnp.where(action[:, None] == jnp.arange(task.num_actions)[None], q, 0))
+    return episodes.value(), episodes.value() + jnp.sum(before * above_low(v) - episodes.share * above_low(taken))
 
 
 def checked_propensity(propensity: ArrayLike, task: Task, data: Dataset) -> Any:
@@ -94,26 +90,37 @@ def checked_propensity(propensity: ArrayLike, task: Task, data: Dataset) -> Any:
 
 
 def reweighted(task: Task, data: Dataset, policy: Any, propensity: Array) -> Reweighted:
-    is_sound, data, steps = data.check(task) == 0, data.without_junk(), jnp.arange(data.action.shape[1])
-    if task.is_continuous:
-        chances = jax.lax.map(lambda at: advised_chances(policy, *at), (steps, data.state.swapaxes(0, 1)))
-        total, taken = chances.sum(axis=-1).T, jnp.take_along_axis(chances, data.action.T[..., None], -1)[..., 0].T
-    else:
-        table = advised_table(policy)
-        at = jnp.minimum(steps, len(table) - 1)[None], data.state
-        total, taken = table.sum(axis=-1)[at], table[*at, data.action]
-    is_followed = jnp.cumsum((data.row_weight == 0) | (total == 0), axis=1) == 0
-    ends = is_followed & (False if data.terminated is None else data.terminated)
-    has_ended = jnp.pad(jnp.cumsum(ends, axis=1) > 0, ((0, 0), (1, 0)))
-    log_ratio = jnp.cumsum(_one_longer(jnp.where(is_followed, jnp.log(taken / propensity), 0), 0), axis=1)
+    is_sound, data, steps = data.check(task) == 0, data.without_junk(), data.action.shape[1]
+    ends = jnp.zeros(data.action.shape, bool) if data.terminated is None else data.terminated
+    table = None if task.is_continuous else advised_table(policy)[:steps]
 
-    low = (task.value_range()[0] * jnp.append(task.discounts, 0))[: len(steps) + 1]
-    floor, is_followed = -jnp.diff(low, append=0.0), _one_longer(is_followed, False)
-    paid = _one_longer(data.reward * task.discounts[steps][None], 0) * is_followed
-    excess = jnp.where(is_followed | has_ended, paid - floor[None], 0)
-    low = jnp.where(is_sound & ~jnp.isnan(log_ratio).any(), low, jnp.nan)
-    return Reweighted(log_ratio, excess, is_followed, has_ended, data.row_weight[:, 0], low)
+    def advance(carry: tuple[Array, ...], row: tuple[Any, ...]) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
+        (share, is_followed, has_ended), (step, rule, state, action, chance, weight, ends) = carry, row
+        if rule is None:
+            chances = advised_chances(policy, step, state)
+            total, taken = sum_last(chances), value_of(chances, action)
+        else:
+            total, taken = lookup(sum_last(rule), state), lookup(rule.ravel(), state * task.num_actions + action)
+        is_followed &= (weight > 0) & (total != 0)
+        scale = jnp.sum(share := jnp.where(is_followed, share * taken / chance, share))
+        share = safe_divide(share, scale)
+        stops = is_followed & ends
+        return (share, is_followed & ~stops, has_ended | stops), (share, scale, is_followed, has_ended)
+
+    start = data.row_weight[:, 0], jnp.ones(len(ends), bool), jnp.zeros(len(ends), bool)
+    columns = (x.swapaxes(0, 1) for x in (data.state, data.action, propensity, data.row_weight, ends))
+    last, (share, scale, is_followed, has_ended) = scan_steps(
+        advance, start, (jnp.arange(steps), table, *columns), steps
+    )
+    is_followed, has_ended = _one_longer(is_followed), jnp.vstack([has_ended, last[2]])
+
+    low = (task.value_range()[0] * jnp.append(task.discounts, 0))[: steps + 1]
+    paid = _one_longer(data.reward.T * task.discounts[:steps, None]) * is_followed
+    excess = jnp.where(is_followed | has_ended, paid + jnp.diff(low, append=0.0)[:, None], 0)
+    low = jnp.where(is_sound & ~jnp.isnan(scale).any(), low, jnp.nan)
+    log_scale = jnp.cumsum(jnp.log(jnp.append(scale, 1)))
+    return Reweighted(jnp.vstack([share, last[0]]), log_scale, excess, is_followed, has_ended, low)
 
 
-def _one_longer(columns: Array, fill: Any) -> Array:
-    return jnp.pad(columns, ((0, 0), (0, 1)), constant_values=fill)
+def _one_longer(rows: Array) -> Array:
+    return jnp.pad(rows, ((0, 1), (0, 0)))

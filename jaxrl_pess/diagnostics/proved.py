@@ -19,7 +19,7 @@ from jaxrl_pess.diagnostics.importance import checked_propensity, reweighted
 from jaxrl_pess.ops.arrays import matmul, safe_divide
 
 _BETS = np.concatenate([[0.95, 0.75], 0.5 ** np.arange(1, 13)])
-_BISECTIONS, _LARGEST_LOG_RATIO = 40, 30.0
+_BISECTIONS, _LARGEST_LOG_SCALE = 40, 40.0
 
 
 def proved_bound(
@@ -41,9 +41,10 @@ def proved_bound(
 @jax.jit
 def _by_ratios(task: Task, data: Dataset, policy: Any, propensity: Array, failure_probability: Any) -> Array:
     episodes = reweighted(task, data, policy, propensity)
-    # Capping a ratio can only lower a sum of terms that are at least 0.
-    draws = jnp.sum(jnp.exp(jnp.minimum(episodes.log_ratio, _LARGEST_LOG_RATIO)) * episodes.excess, axis=1)
-    bound = episodes.low[0] + least_mean(jnp.maximum(draws, 0), episodes.weight, failure_probability)
+    # Capping a scale can only lower a sum of terms that are at least 0.
+    scale, weight = jnp.exp(jnp.minimum(episodes.log_scale, _LARGEST_LOG_SCALE)), data.row_weight[:, 0]
+    draws = safe_divide(matmul(scale, episodes.share * episodes.excess), weight)
+    bound = episodes.low[0] + least_mean(jnp.maximum(draws, 0), weight, failure_probability)
     return jnp.minimum(bound, task.value_range()[1][0])
 
 

@@ -1,10 +1,13 @@
 """Array primitives with the precision, indexing and gradients that the kernels rely on."""
 
-from functools import partial
+from collections.abc import Callable
+from functools import partial, reduce
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Integer, Shaped
+
+_FEW = 8
 
 
 def matmul(left: ArrayLike, right: ArrayLike) -> Array:
@@ -24,6 +27,16 @@ def lookup(table: Shaped[Array, "rows *entry"], index: Integer[Array, "..."]) ->
 def lookup_or_zero(values: Float[Array, " n"], index: Integer[Array, "*shape"]) -> Float[Array, "*shape"]:
     """Return `values[index]`, and 0 for an index past the end."""
     return jnp.where(index < len(values), lookup(values, jnp.minimum(index, len(values) - 1)), 0)
+
+
+def reduce_last(combine: Callable[[Array, Array], Array], reduction: Callable[..., Array], x: Array) -> Array:
+    """Return `reduction(x, axis=-1)`. Over a few entries a CPU is several times faster combining them one by one."""
+    return reduction(x, axis=-1) if x.shape[-1] > _FEW else reduce(combine, jnp.unstack(x, axis=-1))
+
+
+sum_last = partial(reduce_last, jnp.add, jnp.sum)
+max_last = partial(reduce_last, jnp.maximum, jnp.max)
+min_last = partial(reduce_last, jnp.minimum, jnp.min)
 
 
 def safe_sqrt(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:

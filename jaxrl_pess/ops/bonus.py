@@ -3,10 +3,10 @@
 import chex
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float, ScalarLike
 
 from jaxrl_pess.ops.arrays import matmul, safe_sqrt
+from jaxrl_pess.ops.triangular import solve_lower
 
 _WORTH_SPLITTING = 256
 
@@ -14,7 +14,9 @@ _WORTH_SPLITTING = 256
 def elliptical_bonus(factor: Float[Array, "d d"], features: Float[Array, "n d"]) -> Float[Array, " n"]:
     """Return sqrt(φᵀΛ⁻¹φ) for each row φ, where Λ = factor @ factor.T (Jin et al., Eq. 4.7)."""
     chex.assert_equal_shape_suffix([factor, features], 1)
-    return safe_sqrt(jnp.sum(solve_triangular(factor, features.T, lower=True) ** 2, axis=0))
+    if len(features) > len(factor):  # a product is several times faster than a solve
+        return safe_sqrt(explained_variance(solve_lower(factor, jnp.eye(len(factor), dtype=factor.dtype)).T, features))
+    return safe_sqrt(jnp.sum(solve_lower(factor, features.T) ** 2, axis=0))
 
 
 def explained_variance(whitener: Float[Array, "d d"], features: Float[Array, "n d"]) -> Float[Array, " n"]:

@@ -6,6 +6,7 @@ reads a window of fixed size and is told which chunks of it to run, so no batch 
 
 import math
 import os
+import queue
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
@@ -20,13 +21,14 @@ from jaxrl_pess.ops.lapack import one_matrix_at_a_time
 from jaxrl_pess.ops.staging import Stages
 
 # Each call touches fresh memory, which is slow, so a call does much work unless its inputs or outputs are large.
-_WORK_BYTES_PER_CALL, _OUTPUT_BYTES_PER_CALL = 2**27, 2**18
+_WORK_BYTES_PER_CALL, _OUTPUT_BYTES_PER_CALL = 2**27, 2**20
 # A batch smaller than its window has to be copied into one, so windows beyond this size follow the first batch.
 _COPIED_BYTES = 2**22
 # XLA reads a host buffer in place only if it starts on such a boundary, as every 16th row of 32-bit numbers does.
 _ALIGNED_BYTES, _ALIGNED_ROWS = 64, 16
 # Every core already has a chunk of its own, so splitting each operation across cores would only add hand-overs.
 _CPU_OPTIONS = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner", "xla_cpu_multi_thread_eigen": False}
+_CPU_OPTIONS["xla_cpu_prefer_vector_width"] = 512  # where the processor has it
 
 
 class _Call(NamedTuple):
@@ -44,6 +46,7 @@ class OnCores:
         self._stages, self._chunk = stages, chunk
         self._compiled: Any = None
         self._window = 0
+        self._spares: queue.SimpleQueue[list[Any]] = queue.SimpleQueue()
 
     def __call__(self, prepared: Sequence[Any], mapped: Sequence[Any]) -> list[Any]:
         count, uses_x64 = len(mapped[0]), jax.config.read("jax_enable_x64")
@@ -51,15 +54,16 @@ class OnCores:
         inputs = [x.reshape(count, math.prod(x.shape[1:])) for x in (np.asarray(_to_words(x)) for x in mapped)]
         if self._compiled is None:
             self._compiled = self._compile(prepared, inputs)
-        outputs = [np.empty((count, *x.shape[1:]), x.dtype) for x in self._compiled.out_info]
+        outputs = [_aligned((count, *x.shape[1:]), x.dtype) for x in self._compiled.out_info]
 
         def run(call: _Call) -> None:
             base, start, stop = call
             where = np.array([start - base, -(-(stop - start) // self._chunk)], np.int32)
             with jax.enable_x64(uses_x64):  # the setting is local to a thread
-                results = self._compiled(prepared, [self._window_of(x, call) for x in inputs], where)
+                results = self._compiled(prepared, [self._window_of(x, call) for x in inputs], where, self._spare())
             for output, result in zip(outputs, results, strict=True):
                 output[start:stop] = np.asarray(result)[: stop - start]
+            self._spares.put(results)
 
         calls = list(self._calls(count))
         list((map if len(calls) == 1 else _threads().map)(run, calls))
@@ -74,8 +78,17 @@ class OnCores:
         self._window = self._chunk * max(fitting // self._chunk, 1)
         windows = [jax.ShapeDtypeStruct((self._window, x.shape[1]), x.dtype) for x in inputs]
         run = one_matrix_at_a_time(partial(_run_window, self._stages, self._chunk))
-        loop = jax.jit(run, compiler_options=_CPU_OPTIONS)
-        return loop.lower(prepared, windows, np.zeros(2, np.int32)).compile()
+        avals = [jax.eval_shape(_to_words, var.aval) for var in self._stages.body.outvars]
+        results = [jax.ShapeDtypeStruct((self._window, *x.shape), x.dtype) for x in avals]
+        loop = jax.jit(run, donate_argnums=3, compiler_options=_CPU_OPTIONS)
+        return loop.lower(prepared, windows, np.zeros(2, np.int32), results).compile()
+
+    def _spare(self) -> list[Any]:
+        """Return buffers for a call to write over. Those of an earlier call are still in the cache."""
+        try:
+            return self._spares.get_nowait()
+        except queue.Empty:
+            return [np.zeros(x.shape, x.dtype) for x in self._compiled.out_info]
 
     def _calls(self, count: int) -> Iterator[_Call]:
         """Share the examples evenly, through windows that lie within the batch wherever that is possible."""
@@ -93,25 +106,33 @@ class OnCores:
         view = x[call.base : call.base + self._window]
         if len(view) == self._window and view.flags.c_contiguous and view.ctypes.data % _ALIGNED_BYTES == 0:
             return view
-        raw = np.empty(self._window * x[0].nbytes + _ALIGNED_BYTES, np.uint8)
-        window = np.ndarray((self._window, x.shape[1]), x.dtype, raw, offset=-raw.ctypes.data % _ALIGNED_BYTES)
+        window = _aligned((self._window, x.shape[1]), x.dtype)
         first, last = call.start - call.base, call.stop - call.base
         window[first:last] = view[first:last]
         window[last : last + (first - last) % self._chunk] = view[first]  # the last chunk is filled with a real example
         return window
 
 
-def _run_window(stages: Stages, chunk: int, prepared: Sequence[Any], windows: list[Any], where: Any) -> list[Any]:
+def _aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    raw = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + _ALIGNED_BYTES, np.uint8)
+    return np.ndarray(shape, dtype, raw, offset=-raw.ctypes.data % _ALIGNED_BYTES)
+
+
+def _run_window(
+    stages: Stages, chunk: int, prepared: Sequence[Any], windows: list[Any], where: Any, blank: list[Any]
+) -> list[Any]:
     avals, (first, chunks) = [var.aval for var in stages.body.invars[len(prepared) :]], where
 
     def run(index: Any, outputs: list[Any]) -> list[Any]:
-        words = [jax.lax.dynamic_slice_in_dim(x, first + index * chunk, chunk) for x in windows]
+        words = [
+            jax.lax.dynamic_slice_in_dim(x, first + index * chunk, chunk, allow_negative_indices=False) for x in windows
+        ]
         results = run_chunk(stages, prepared, list(map(_from_words, words, avals)))
-        write = partial(jax.lax.dynamic_update_slice_in_dim, start_index=index * chunk, axis=0)
+        write = partial(
+            jax.lax.dynamic_update_slice_in_dim, start_index=index * chunk, axis=0, allow_negative_indices=False
+        )
         return [write(output, _to_words(result)) for output, result in zip(outputs, results, strict=True)]
 
-    results: list[Any] = [var.aval for var in stages.body.outvars]
-    blank = [_to_words(jnp.zeros((len(windows[0]), *aval.shape), aval.dtype)) for aval in results]
     return jax.lax.fori_loop(np.int32(0), chunks, run, blank)
 
 
@@ -124,7 +145,7 @@ def _from_words(x: Any, aval: Any) -> Any:
     """Restore a stack of values of type `aval`."""
     if _is_key(aval):
         return jax.random.wrap_key_data(x.reshape(len(x), *aval.shape, -1), dtype=aval.dtype)
-    return x.reshape(len(x), *aval.shape)
+    return x if x.shape[1:] == aval.shape else x.reshape(len(x), *aval.shape)
 
 
 def _is_key(x: Any) -> bool:

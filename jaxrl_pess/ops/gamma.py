@@ -23,7 +23,7 @@ def log_gamma(key: Array, concentration: Float[Array, "*shape"]) -> Float[Array,
     """
     alpha = jax.lax.stop_gradient(concentration).ravel()
     columns = jnp.pad(alpha, (0, -len(alpha) % (_COLUMN * _VECTOR))).reshape(_COLUMN, -1)
-    seed = jax.random.bits(key, (3, 2, 1), jnp.uint32)
+    seed = jax.random.bits(key, (2, 2, 1), jnp.uint32)
     return from_lanes(_on_lanes)(seed, columns).ravel()[: len(alpha)].reshape(concentration.shape)
 
 
@@ -39,7 +39,7 @@ def _on_lanes(seeds: Array, alpha: Array) -> Array:
     def propose(alpha: Array, offset: Array) -> Array:
         counter = offset + jnp.arange(alpha.shape[1], dtype=jnp.uint32)[None]
         return _propose(
-            alpha, [to_uniform(keyed_hash(counter, *seeds[:, i].swapaxes(0, 1)), alpha.dtype) for i in range(3)]
+            alpha, [to_uniform(keyed_hash(counter, *seeds[:, i].swapaxes(0, 1)), alpha.dtype) for i in range(2)]
         )
 
     def retry(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
@@ -71,6 +71,7 @@ def _propose(alpha: Array, uniforms: list[Array]) -> Array:
     shift, normal = alpha + 2 / 3, 2**0.5 * erfinv(2 * uniforms[0] - 1)
     step = normal * jax.lax.rsqrt(9 * shift)
     log_cube = 3 * jnp.log1p(step)
-    is_accepted = jnp.log(uniforms[1]) < normal**2 / 2 + shift * (log_cube - step * (3 + step * (3 + step)))
-    drawn = jnp.where(is_accepted, log_cube + jnp.log(shift) + jnp.log(uniforms[2]) / alpha, jnp.inf)
+    margin = jnp.log(uniforms[1]) - normal**2 / 2 - shift * (log_cube - step * (3 + step * (3 + step)))
+    # Given that the proposal is accepted, its margin is the logarithm of a fresh uniform.
+    drawn = jnp.where(margin < 0, log_cube + jnp.log(shift) + margin / alpha, jnp.inf)
     return jnp.where((alpha > 0) & (alpha < jnp.inf), drawn, jnp.where(alpha == 0, -jnp.inf, jnp.nan))

@@ -1,14 +1,11 @@
 """Mirror descent on the simplex."""
 
-from functools import reduce
-
 import chex
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, ScalarLike
 
-# A reduction over so short an axis does not vectorise, so it is written out.
-_FEW_ACTIONS = 8
+from jaxrl_pess.ops.arrays import max_last, sum_last
 
 
 def mirror_step(
@@ -20,7 +17,5 @@ def mirror_step(
     """
     chex.assert_equal_shape([log_policy, advantage])
     logits = log_policy + step_size * advantage
-    if logits.shape[-1] > _FEW_ACTIONS:
-        return jax.nn.log_softmax(logits, axis=-1)
-    shifted = logits - jax.lax.stop_gradient(reduce(jnp.maximum, jnp.unstack(logits, axis=-1)))[..., None]
-    return shifted - jnp.log(reduce(jnp.add, jnp.unstack(jnp.exp(shifted), axis=-1)))[..., None]
+    shifted = logits - jax.lax.stop_gradient(max_last(logits))[..., None]
+    return shifted - jnp.log(sum_last(jnp.exp(shifted)))[..., None]

@@ -2,10 +2,10 @@
 
 import chex
 import jax.numpy as jnp
-from jax.scipy.linalg import cho_solve, solve_triangular
 from jaxtyping import Array, Float, ScalarLike
 
 from jaxrl_pess.ops.arrays import matmul
+from jaxrl_pess.ops.triangular import cholesky_and_inverse, cholesky_solve
 
 _SMALL_BLOCK = 48
 
@@ -18,15 +18,14 @@ def ridge_gram(features: Float[Array, "n d"], weight: Float[Array, " n"], ridge:
 
 def ridge_factor(gram: Float[Array, "d d"]) -> Float[Array, "d d"]:
     """Return the lower Cholesky factor of Λ, or NaN where rounding has made it meaningless (see `resolvable`)."""
-    factor = jnp.linalg.cholesky(gram)
-    inverse = cho_solve((factor, True), jnp.eye(len(gram), dtype=gram.dtype))
-    return jnp.where(resolvable(jnp.diag(gram), jnp.diag(inverse)), factor, jnp.nan)
+    factor, inverse = cholesky_and_inverse(gram)
+    return jnp.where(resolvable(jnp.diag(gram), jnp.sum(inverse**2, axis=0)), factor, jnp.nan)
 
 
 def ridge_solve(factor: Float[Array, "d d"], moment: Float[Array, " d"]) -> Float[Array, " d"]:
     """Return the coefficients Λ⁻¹·moment, where moment = Σ weight·φ·y and Λ = factor @ factor.T."""
     chex.assert_equal_shape_prefix([factor, moment], 1)
-    return cho_solve((factor, True), moment)
+    return cholesky_solve(factor, moment)
 
 
 def whitener(gram: Float[Array, "d d"], splits: int = 2) -> Float[Array, "d d"]:
@@ -36,8 +35,7 @@ def whitener(gram: Float[Array, "d d"], splits: int = 2) -> Float[Array, "d d"]:
     """
     half = len(gram) // 2
     if splits == 0 or len(gram) <= _SMALL_BLOCK:
-        factor = jnp.linalg.cholesky(gram.T, symmetrize_input=False)  # LAPACK reads the transpose without a copy
-        return solve_triangular(factor, jnp.eye(len(gram), dtype=gram.dtype), lower=True).T
+        return cholesky_and_inverse(gram)[1].T
     first = whitener(gram[:half, :half], splits - 1)
     coupling = matmul(first.T, gram[:half, half:])
     second = whitener(gram[half:, half:] - matmul(coupling.T, coupling), splits - 1)

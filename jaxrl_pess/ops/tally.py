@@ -35,15 +35,21 @@ def tally(
     return from_lanes(on_lanes)(group.astype(jnp.int32), weight, weight * value)
 
 
+def least_by(group: Integer[Array, " n"], value: Float[Array, " n"], size: int) -> Float[Array, " groups"]:
+    """Return the least value in each of `size` groups, or inf if there is none."""
+    return from_lanes(partial(_flat, size=size, least=True))(group.astype(jnp.int32), value)
+
+
 def _on_cpu(group: Array, updates: Array, size: int) -> Array:
     if len(group) == 1 or group.shape[1] < _MANY_ROWS:
         return _flat(group, updates, size)
     return jax.lax.map(lambda lane: _flat(lane[0], lane[1], size), (group[:, None], updates[:, None]))[:, 0]
 
 
-def _flat(group: Array, updates: Array, size: int) -> Array:
-    """Sum all lanes in one scatter."""
+def _flat(group: Array, updates: Array, size: int, least: bool = False) -> Array:
+    """Reduce all lanes in one scatter."""
     lanes = len(group)
     slot = (group + jnp.arange(lanes, dtype=jnp.int32)[:, None] * size).ravel()
-    sums = jnp.zeros(lanes * size, updates.dtype).at[slot]
-    return sums.add(updates.ravel(), mode="promise_in_bounds", wrap_negative_indices=False).reshape(lanes, size)
+    places = jnp.full(lanes * size, jnp.inf if least else 0, updates.dtype).at[slot]
+    scatter = places.min if least else places.add
+    return scatter(updates.ravel(), mode="promise_in_bounds", wrap_negative_indices=False).reshape(lanes, size)
