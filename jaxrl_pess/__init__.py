@@ -13,7 +13,7 @@ from jaxrl_pess.algorithms.pspo import PSPO, OneSample, PolicyGradient
 from jaxrl_pess.algorithms.refined import RefinedPEVI
 from jaxrl_pess.algorithms.solve import solve
 from jaxrl_pess.core.collect import collect
-from jaxrl_pess.core.counting import collect_counts, count_every_pair
+from jaxrl_pess.core.counting import collect_counts, collect_every_pair_counts
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.designs import collect_adaptively, collect_every_pair, collect_pairs
 from jaxrl_pess.core.interfaces import Algorithm
@@ -81,8 +81,8 @@ __all__ = [
     "collect_adaptively",
     "collect_counts",
     "collect_every_pair",
+    "collect_every_pair_counts",
     "collect_pairs",
-    "count_every_pair",
     "diagnostics",
     "envs",
     "estimators",

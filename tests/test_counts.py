@@ -57,5 +57,5 @@ def test_a_billion_episodes_follow_the_occupancy():
     logger = jp.envs.epsilon_optimal(mdp, 0.5)
     counts = jp.diagnostics.log_counts(mdp.task, collect_counts(KEY, mdp, logger, 10**9))
     assert_allclose(counts / 1e9, jp.occupancy(mdp, logger), atol=1e-4)
-    every = jp.diagnostics.log_counts(mdp.task, jp.count_every_pair(KEY, mdp, 10**6))
+    every = jp.diagnostics.log_counts(mdp.task, jp.collect_every_pair_counts(KEY, mdp, 10**6))
     assert_allclose(every, np.full((8, 6, 2), 1e6))

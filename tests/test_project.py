@@ -5,8 +5,11 @@ from pathlib import Path
 
 import pytest
 from conftest import QUICK
+from typer.testing import CliRunner
 
+import jaxrl_pess as jp
 from jaxrl_pess.cli import compiler
+from jaxrl_pess.cli.main import app
 from jaxrl_pess.study import spec
 
 ROOT = Path(__file__).parent.parent
@@ -68,6 +71,23 @@ def test_compiled_programs_are_cached_only_where_no_one_else_can_write(tmp_path,
         folder.chmod(0o777)
         assert compiler.private_cache() is None
         folder.chmod(0o700)
+
+
+def test_the_docs_link_to_what_exists_and_list_every_public_name():
+    for page in PAGES:
+        for target, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text(encoding="utf-8")):
+            linked = page.parent / target if target else page
+            headings = re.findall(r"^#+ (.*)", linked.read_text(encoding="utf-8"), re.MULTILINE) if anchor else []
+            assert linked.exists() and (not anchor or anchor in [x.lower().replace(" ", "-") for x in headings]), linked
+    assert set(jp.__all__) <= set(re.findall(r"`(\w+)`", (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")))
+
+
+def test_the_commands_in_the_readme_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    commands = re.findall(
+        r"^jaxrl-pess ((?:collect|fit|act) [^#\n]*)", PAGES[0].read_text(encoding="utf-8"), re.MULTILINE
+    )
+    assert [CliRunner().invoke(app, command).exit_code for command in commands] == [0, 0, 0]
 
 
 def test_the_docs_name_tests_that_exist():

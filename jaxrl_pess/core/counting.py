@@ -59,7 +59,7 @@ def collect_counts(
     return _collect_counts(key, mdp, policy, *_checked(mdp, episodes, pooled, status), pooled, way)
 
 
-def count_every_pair(key: Array, mdp: MDP, draws: Any) -> Dataset:
+def collect_every_pair_counts(key: Array, mdp: MDP, draws: Any) -> Dataset:
     """Return the counts of `collect_every_pair`'s log, exact in distribution, in a time that ignores `draws`."""
     if not can_draw_counts(mdp):
         raise InputError("Only 0-or-1 noise can be drawn as counts. Use collect_every_pair.")

@@ -13,6 +13,7 @@ from jaxrl_pess.core.module import Module
 from jaxrl_pess.core.policy import Policy
 from jaxrl_pess.core.simulator import Simulator
 from jaxrl_pess.core.solution import RadiusKind, Route, Solution
+from jaxrl_pess.core.status import InputError
 from jaxrl_pess.core.task import Task
 
 
@@ -81,20 +82,20 @@ class Fit(Module):
     def sample(self, key: Array) -> MDP:
         """Draw a model from the posterior."""
 
-    @abc.abstractmethod
-    def confidence_set(self, radius: Any) -> ConfidenceSet: ...
+    def confidence_set(self, radius: Any) -> ConfidenceSet:
+        raise self._lacks("confidence_set")
 
-    @abc.abstractmethod
     def radius(self, key: Array, failure_probability: Any) -> tuple[Array, RadiusKind]:
         """Return a radius from the data, meant to reach the true model except with this probability."""
+        raise self._lacks("radius")
 
     def pair_radius(self, key: Array, failure_probability: Any) -> tuple[Array, RadiusKind]:
         """Like `radius`, where it is enough that `relaxed` and `deviation` hold for the true model."""
         return self.radius(key, failure_probability)
 
-    @abc.abstractmethod
     def corollary_radius(self, failure_probability: Any, constant: Any) -> Array:
         """Return the ξ of the class's theorem or corollary in Uehara and Sun."""
+        raise self._lacks("corollary_radius")
 
     def policy(self, probabilities: Float[Array, "H S A"], scores: Float[Array, "H S A"]) -> Any:
         """Return the policy to hand out. `scores` are the probabilities' logarithms, which can be extrapolated."""
@@ -124,6 +125,9 @@ class Fit(Module):
             weight += self.coverage
         return jnp.broadcast_to(jnp.log(weight * self._feasible), (task.horizon, task.num_states, task.num_actions))
 
+    def _lacks(self, method: str) -> InputError:
+        return InputError(f"{type(self).__name__} has no `{method}`, which this algorithm needs. Add it, or use PSPO.")
+
     @property
     def _feasible(self) -> Any:
         return True if self.task.feasible is None else self.task.feasible[None]
@@ -136,9 +140,9 @@ class ModelClass(Module):
     def fit(self, task: Task, data: Dataset, is_cautious: bool = True) -> Fit:
         """Learn from one log. Rewards that the task lacks are learned: with caution, less a penalty for their noise."""
 
-    @abc.abstractmethod
     def draw(self, key: Array, task: Task) -> MDP | Simulator:
         """Draw a true model from the prior. The task gives its rewards and its start."""
+        raise InputError(f"{type(self).__name__} has no prior to draw from. Give it a method `draw`.")
 
     def num_rivals(self, task: Task) -> int | None:
         """Return how many rivals attain the concentrability coefficient, if finitely many do."""

@@ -13,7 +13,7 @@ from jaxrl_pess import envs
 from jaxrl_pess.algorithms.solve import solve
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.collect import collect
-from jaxrl_pess.core.counting import Way, can_draw_counts, collect_counts, count_every_pair
+from jaxrl_pess.core.counting import Way, can_draw_counts, collect_counts, collect_every_pair_counts
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.designs import collect_adaptively, collect_every_pair, collect_pairs
 from jaxrl_pess.core.mdp import MDP
@@ -106,7 +106,7 @@ def _draw_every_pair(mdp: MDP, key: Array, draws: int) -> Dataset:
 
 
 def _count_every_pair(mdp: MDP, key: Array, draws: Any, pooled: bool, way: Way) -> Dataset:
-    return count_every_pair(key, mdp, draws)
+    return collect_every_pair_counts(key, mdp, draws)
 
 
 def _independent(world: World, *, of: Part) -> Logger:
