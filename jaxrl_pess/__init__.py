@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from jaxrl_pess import diagnostics, envs, estimators, models, ops
+from jaxrl_pess import estimators, models, ops
 from jaxrl_pess.algorithms import penalties, theory
 from jaxrl_pess.algorithms.baselines import BehaviourCloning, PlugIn
 from jaxrl_pess.algorithms.continuous import FittedPolicy
@@ -28,13 +28,15 @@ from jaxrl_pess.core.task import Task
 from jaxrl_pess.ops import batch, keys
 
 if TYPE_CHECKING:
-    from jaxrl_pess import io
+    from jaxrl_pess import diagnostics, envs, io
     from jaxrl_pess.fitting import fit
     from jaxrl_pess.io import Log, load_policy, read_log, read_mdp, save_policy
     from jaxrl_pess.study import Study, load_study
 
-# These need DuckDB, so each loads when it is first used.
+# Each of these loads when it is first used: most need DuckDB, and a solve needs none.
 _LAZY = {
+    "diagnostics": "diagnostics",
+    "envs": "envs",
     "fit": "fitting",
     **dict.fromkeys(["Study", "load_study"], "study"),
     **dict.fromkeys(["io", "Log", "load_policy", "read_log", "read_mdp", "save_policy"], "io"),
@@ -46,6 +48,10 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     package = importlib.import_module(f"{__name__}.{_LAZY[name]}")
     return package if name == _LAZY[name] else getattr(package, name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LAZY})
 
 
 __all__ = [

@@ -30,7 +30,7 @@ class _Cells(NamedTuple):
     """For each step, or all together: one or two rewards for each pair and outcome, and how often each was paid."""
 
     reward: Float[Array, "#H rewards cells"]
-    count: Float[Array, "#H rewards cells"]
+    times: Float[Array, "#H rewards cells"]
 
 
 def collect_counts(
@@ -175,9 +175,9 @@ def _outcomes(dynamics: Dynamics) -> tuple[Int[Array, " cells"], Array]:
 
 
 def _as_dataset(mdp: MDP, cells: _Cells, pooled: bool) -> Dataset:
-    steps, outcomes = len(cells.count), mdp.sampled.probability.shape[-1]
+    steps, outcomes = len(cells.times), mdp.sampled.probability.shape[-1]
     _, (next_state, ended) = scan_steps(lambda _, step: (None, _outcomes(step)), None, mdp.sampled, steps)
     state, action = jnp.divmod(jnp.arange(next_state.shape[1], dtype=jnp.int32) // outcomes, mdp.num_actions)
-    columns = state[None, None], action[None, None], cells.reward, next_state[:, None], ended[:, None], cells.count
-    *rows, weight = (jnp.broadcast_to(x, cells.count.shape).reshape(steps, -1).T for x in columns)
+    columns = state[None, None], action[None, None], cells.reward, next_state[:, None], ended[:, None], cells.times
+    *rows, weight = (jnp.broadcast_to(x, cells.times.shape).reshape(steps, -1).T for x in columns)
     return Dataset(*rows, weight=weight, timed=not pooled, chained=False, step_major=True)

@@ -1,5 +1,7 @@
 """Lay a ragged log out for the compiled kernels."""
 
+from typing import Any
+
 import numpy as np
 
 from jaxrl_pess.core.dataset import Dataset
@@ -23,10 +25,9 @@ def episodes_of(log: Log, task: Task, *, completes: bool = True) -> Episodes:
 
     last = log.starts + log.lengths - 1
     step = np.where(log.terminated[last], log.horizon, np.minimum(log.lengths, log.horizon)).astype(np.int32)
-    cut_at = Places(step, log.states_of(log.next_states()[last])) if (step < log.horizon).any() else None
-    return Episodes(
-        rows, of_row, np.ones(count), log.states_of(log.state[log.starts]), log.returns(task.discount), cut_at
-    )
+    stops: Any = step, log.states_of(log.next_states()[last])
+    columns: Any = of_row, np.ones(count), log.states_of(log.state[log.starts]), log.returns(task.discount)
+    return Episodes(rows, *columns, cut_at=Places(*stops) if (step < log.horizon).any() else None)
 
 
 def _rounded_up(rows: Dataset, of_row: np.ndarray) -> tuple[Dataset, np.ndarray]:

@@ -19,6 +19,8 @@ _LEAST_EPISODES = 2 * FOLDS
 _MOST_TABLE_ROWS, _MOST_VECTOR_ROWS = 2**22, 2**15
 # A later, less general candidate has to predict this much better to win, so that ties do not go by rounding.
 _MARGIN = 0.01
+# In units of the squared reward range. Without noise, any estimator may predict all but perfectly.
+_NEGLIGIBLE = 1e-4
 _MOST_DRIFT = 3.0
 
 
@@ -55,7 +57,7 @@ def choose(log: Log, discount: float, estimator: EstimatorName | Estimator, dyna
     for candidate, errors in zip(candidates, _errors(sample, discount, candidates), strict=True):
         for stationary in ways:
             error = errors.stationary if stationary else errors.per_step
-            if error < (1 - _MARGIN) * least:
+            if error < (1 - _MARGIN) * least - _NEGLIGIBLE * (candidate.name != best.name):
                 best, least, drift = candidate._replace(stationary=stationary), error, errors.drift
     chosen = [f"the {best.name} estimator"] * (len(candidates) > 1) + [_dynamics(best.stationary)] * (len(ways) > 1)
     note = f"Cross-validation chose {' and '.join(chosen)}."

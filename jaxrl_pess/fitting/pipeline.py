@@ -135,7 +135,7 @@ class _Run:
         del episodes
         policy = learned.chosen.policy
         counts = pair_counts(self.fitting, choice.stationary) if choice.on_labels else None
-        evidence = held and Evidence(self.key, held, self.discount, choice.pools_evidence, choice.estimator)
+        evidence = Evidence(self.key, held, self.discount, choice.pools_evidence, choice.estimator) if held else None
         followed = usage.follow(policy, log)
 
         summary = _blank(log.labels, log.horizon, self.discount, learned.chosen) | {

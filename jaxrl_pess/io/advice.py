@@ -1,32 +1,25 @@
-"""A policy with its labels: saved, loaded, and applied to a table of states."""
+"""Apply a policy to a table of states, in the words of its log."""
 
-import dataclasses
-import json
-import os
-import zipfile
-import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jaxrl_pess.core.module import Module
 from jaxrl_pess.core.policy import Mixture, Policy
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.diagnostics.fitted_q import advised_chances
-from jaxrl_pess.io import cells, names, trees
+from jaxrl_pess.io import cells, names
 from jaxrl_pess.io.labels import Labels
-from jaxrl_pess.io.output import Coded, new_file
+from jaxrl_pess.io.output import Coded
 from jaxrl_pess.io.sources import Encoding, opened
 from jaxrl_pess.io.states import to_vectors
 from jaxrl_pess.io.table import Table
 from jaxrl_pess.ops import batch
 
-FORMAT_VERSION = 1
-_MOST_BYTES, _BLOCK = 2**33, 4096
+FORMAT_VERSION = 1  # of the table of advice
+_BLOCK = 4096
 
 
 class Advice(NamedTuple):
@@ -177,70 +170,3 @@ def _read_states(
     ]
     is_known = [(part >= 0) | (levels is None) for part, levels in zip(parts, labels.categories, strict=True)]
     return to_vectors(parts, labels.categories), np.all(is_known, axis=0)
-
-
-def save_policy(path: str | os.PathLike, policy: Any, labels: Labels | None = None, *, overwrite: bool = False) -> None:
-    """Write any policy to an `.npz` file. Of code that is your own, such as a feature map, only arrays are kept."""
-    if not isinstance(policy, Module):
-        raise InputError(f"A {type(policy).__name__} is no policy. Give solution.policy, or Policy(probabilities).")
-    arrays: list[np.ndarray] = []
-    contents = {"policy": trees.encode(policy, arrays, []), "labels": labels and dataclasses.asdict(labels)}
-    named: Any = {f"array_{index}": array for index, array in enumerate(arrays)}
-    text = np.frombuffer(json.dumps(contents).encode(), np.uint8)
-    with new_file(Path(path), overwrite) as scratch, scratch.open("wb") as file:
-        np.savez(file, format_version=FORMAT_VERSION, contents=text, **named)
-
-
-def load_policy(path: str | os.PathLike, own: Sequence[Any] = ()) -> Advisor:
-    """Read what `save_policy` or `fit` wrote. Nothing in the file is run as code.
-
-    Args:
-        own: The parts of the policy that are your own code, in order. Their arrays are taken from the file.
-    """
-    path = Path(path) / "policy.npz" if Path(path).is_dir() else Path(path)
-    if not path.is_file():
-        raise InputError(f"There is no policy file {str(path)!r}. Give the folder that `fit` wrote, or its policy.npz.")
-    try:
-        with np.load(path, allow_pickle=False) as file:
-            if sum(entry.file_size for entry in file.zip.infolist()) > _MOST_BYTES:
-                raise InputError(f"{path.name} unpacks to more than the limit of {_MOST_BYTES >> 30} GiB.")
-            if (version := int(file["format_version"])) > FORMAT_VERSION:
-                raise InputError(
-                    f"{path.name} has format {version}, and this version reads up to {FORMAT_VERSION}. "
-                    "Upgrade jaxrl-pess."
-                )
-            contents = json.loads(file["contents"].tobytes())
-            policy = trees.decode(contents["policy"], file, own)
-            labels = contents["labels"] and Labels(**contents["labels"])
-            _check_fit(policy, labels)
-    except InputError:
-        raise
-    except _DAMAGE:
-        raise InputError(f"{path.name} is damaged, or is no policy file. Copy it again, or fit again.") from None
-    return Advisor(policy, labels)
-
-
-_DAMAGE = (
-    ValueError,
-    TypeError,
-    LookupError,
-    AttributeError,
-    EOFError,
-    OSError,
-    RuntimeError,
-    zipfile.BadZipFile,
-    zlib.error,
-)
-
-
-def _check_fit(policy: Any, labels: Labels | None) -> None:
-    """Raise `ValueError` unless the policy has an action for each label, and a row for each state."""
-    if labels is None or isinstance(policy, Mixture):
-        return
-    if labels.categories is None:
-        *_, states, actions = jax.eval_shape(lambda x: x.table, policy).shape
-        is_whole = states >= len(labels.state_names())
-    else:
-        (actions,), is_whole = jax.eval_shape(lambda x: x(0, np.zeros(len(labels.vector_names()))), policy).shape, True
-    if actions != len(labels.actions) or not is_whole:
-        raise ValueError

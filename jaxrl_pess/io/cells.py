@@ -36,7 +36,7 @@ def numbers(table: Table, column: str, decimal: Decimal | None, needed: np.ndarr
     # Where semicolons separate cells, a point may be setting thousands apart.
     may_group = table.source.separator == ";" and decimal is None
     if is_text and (decimal == "comma" or may_group or not is_read(readings[0]).all()):
-        readings = [parsed(_with_point(cell, mark)) for mark in ([decimal] if decimal else _MARKS)]
+        readings = [parsed(_with_point(cell, mark)) for mark in _MARKS if decimal in (None, mark)]
     whole = [values for values in readings if is_read(values).all()]
     if not whole:
         table.require(max(map(is_read, readings), key=np.sum), column, "Give a finite number, or remove the episode.")

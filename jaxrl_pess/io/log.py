@@ -47,20 +47,21 @@ class Log:
         data.check(task)
         if data.weight is not None or not data.timed:
             raise InputError("This needs whole episodes with no weights. Read loose transitions with read_log.")
-        data, real = jax.tree.map(np.asarray, data), np.asarray(data.row_weight) > 0
-        ended = np.zeros(real.sum(), bool) if data.terminated is None else data.terminated[real]
-        state, next_state, vectors = data.state[real], data.next_state[real], None
+        rows: Any = jax.tree.map(np.asarray, data)
+        real = np.asarray(data.row_weight) > 0
+        ended = np.zeros(real.sum(), bool) if rows.terminated is None else rows.terminated[real]
+        state, next_state, vectors = rows.state[real], rows.next_state[real], None
         actions = list(map(str, range(task.num_actions)))
         if task.is_continuous:
             vectors, (state, next_state) = np.concatenate([state, next_state]), np.arange(2 * len(state)).reshape(2, -1)
             columns = [f"state_{index}" for index in range(vectors.shape[1])]
-            labels = Labels(actions, columns, None, [None] * len(columns))
+            labels = Labels(actions, columns, None, [None for _ in columns])
         else:
             labels = Labels(actions, ["state"], [list(map(str, range(task.num_states)))])
-        reward, (low, high) = data.reward[real].astype(float), task.reward_range
+        reward, (low, high) = rows.reward[real].astype(float), task.reward_range
         return Log(
             state,
-            data.action[real],
+            rows.action[real],
             reward,
             np.where(ended, state, next_state),
             ended,

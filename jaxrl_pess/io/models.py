@@ -74,8 +74,8 @@ def read_mdp(
     if start is not None and str(start) not in known:
         raise InputError(f"There is no state {start!r} to start from. The states are {names.listed(known)}.")
     first = 0 if start is None else known.index(str(start))
-    slot, shape = _slots(pair), (states.count, len(actions))
-    if states.count * len(actions) * (slot.max() + 1) > _MOST_ENTRIES:
+    slot, shape = _slots(pair), (states.size, len(actions))
+    if states.size * len(actions) * (slot.max() + 1) > _MOST_ENTRIES:
         raise InputError(f"States × actions × outcomes is above the limit of {_MOST_ENTRIES:,}. Use a smaller model.")
 
     def spread(column: np.ndarray) -> np.ndarray:
@@ -84,9 +84,9 @@ def read_mdp(
         return grid
 
     outcomes = Outcomes(spread(chance), spread(np.maximum(states.next_state, 0)), spread(ended))
-    is_end = np.bincount(states.state, minlength=states.count) == 0
+    is_end = np.bincount(states.state, minlength=states.size) == 0
     outcomes.probability[is_end, 0, 0], outcomes.terminated[is_end, 0, 0] = 1, True
-    initial = np.arange(states.count) == first
+    initial = np.arange(states.size) == first
     mdp = MDP(outcomes, None, initial, horizon, transition_rewards=spread(reward), discount=discount)
     return KnownModel(
         mdp, labels, (layout.describe(), f"The table is a known model, which starts in {known[first]!r}.")

@@ -104,7 +104,7 @@ class _Reading:
             ended,
             rows.lengths,
             None if propensity is None else propensity[rows.order],
-            states.count,
+            states.size,
             states.vectors,
             horizon,
             reward_range,

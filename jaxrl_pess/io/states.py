@@ -17,7 +17,7 @@ class States(NamedTuple):
     state: np.ndarray
     next_state: np.ndarray | None
     """−1 where it is not given."""
-    count: int
+    size: int
     names: list[list[str]] | None
     vectors: np.ndarray | None
     categories: list[list[str] | None] | None

@@ -67,7 +67,7 @@ class Table:
         if not join:
             return np.asarray(self.database.execute(f"SELECT {expression} AS x FROM cells").fetchnumpy()["x"])
         found = self.database.execute(f"SELECT line, {expression} AS x FROM cells {join}").fetchnumpy()
-        by_line = np.empty(self.lines[-1] + 1, found["x"].dtype)
+        by_line = np.empty(self.lines[-1] + 1, np.asarray(found["x"]).dtype)
         by_line[found["line"]] = found["x"]
         return by_line[self.lines]
 

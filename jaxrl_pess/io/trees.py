@@ -29,7 +29,7 @@ def encode(node: Any, arrays: list[np.ndarray], own: list[Any]) -> Any:
     if type(node) in (tuple, list):
         return list(map(part, node))
     if _own_classes().get(type(node).__name__) is type(node):
-        fields = node._asdict() if isinstance(node, tuple) else {x: getattr(node, x) for x in _fields(node)}
+        fields = {name: getattr(node, name) for name in _fields(type(node))}
         return {"class": type(node).__name__, "fields": {name: part(x) for name, x in fields.items()}}
     # Code cannot be saved safely, so a user's own part leaves only its arrays.
     leaves, structure = jax.tree.flatten(node)
@@ -62,8 +62,8 @@ def decode(node: Any, arrays: Any, own: Sequence[Any]) -> Any:
     return node
 
 
-def _fields(module: Any) -> list[str]:
-    return [field.name for field in dataclasses.fields(module)]
+def _fields(kind: Any) -> list[str]:
+    return list(kind._fields) if hasattr(kind, "_fields") else [field.name for field in dataclasses.fields(kind)]
 
 
 def _refilled(template: Any, saved: list[Any]) -> Any:

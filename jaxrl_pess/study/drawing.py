@@ -45,7 +45,7 @@ class _Counts(Module):
 def drawing(logs: Logs, world: World, logger: Logger, episodes: int, methods: list[Method], needs_steps: bool) -> Any:
     """Return a pytree that maps a key to a log."""
     env, rows = world.env, episodes * logger.rows_per_episode * world.env.task.horizon
-    if not isinstance(env, MDP) or logger.count is None or any(map(_splits, methods)):
+    if not isinstance(env, MDP) or logger.draw_counts is None or any(map(_splits, methods)):
         if logs == "counts":
             raise InputError(
                 'logs = "counts" needs an MDP, a fixed policy or "pulls" or "every-pair", and no split into folds.'
@@ -62,7 +62,7 @@ def drawing(logs: Logs, world: World, logger: Logger, episodes: int, methods: li
         ):
             if episodes >= counting.MOST_EPISODES:
                 raise InputError(f"{episodes:,} episodes are above the limit of {counting.MOST_EPISODES - 1:,}.")
-            return _Counts(logger.count, episodes, pooled, "direct" if is_direct else "streamed")
+            return _Counts(logger.draw_counts, episodes, pooled, "direct" if is_direct else "streamed")
     check_log_size(episodes * logger.rows_per_episode, env.task.horizon)
     return _Episodes(logger.draw, episodes)
 

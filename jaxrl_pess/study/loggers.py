@@ -33,7 +33,7 @@ class Logger(NamedTuple):
     """From a key and the number of episodes."""
     policy: Any = None
     """The policy that writes the log, if there is just one."""
-    count: Callable[[Array, Any, bool, Way], Dataset] | None = None
+    draw_counts: Callable[[Array, Any, bool, Way], Dataset] | None = None
     """Draws the log's counts: from a key, the episodes, whether to pool steps, and the way."""
     rows_per_episode: int = 1
     """At each step."""
@@ -147,7 +147,7 @@ def _count_pulls(mdp: MDP, reached: Array, key: Array, episodes: Any, pooled: bo
 
     pulls = jnp.diff(jnp.round(episodes * reached).astype(jnp.int32).at[-1].set(episodes), prepend=0)
     logs = jax.vmap(always)(jax.random.split(key, len(pulls)), jnp.arange(len(pulls)), pulls)
-    return replace(jax.tree.map(lambda x: x[0], logs), weight=logs.weight.sum(axis=0))
+    return replace(jax.tree.map(lambda x: x[0], logs), weight=logs.row_weight.sum(axis=0))
 
 
 BEHAVIOURS: dict[str, Callable[..., Logger]] = {

@@ -87,10 +87,7 @@ def _build(
         for of_logger in loggers:
             logger = call_named(BEHAVIOURS, of_logger.entry, "behaviour", world)
             measures = [as_pytree(call_named(DIAGNOSTICS, x, "diagnostic", world, logger)) for x in diagnostics or []]
-            facts = {
-                "optimal_value": optimal,
-                "behaviour_value": behaviour_value(keys(seed, 1)[0], world.env, logger.policy),
-            }
+            logged = behaviour_value(keys(seed, 1)[0], world.env, logger.policy)
             for size in episodes:
                 built = [method_from(method.entry, Setting(world, size), "algorithm") for method in methods]
                 indices, alike = zip(*sorted_by_shape(built), strict=True)
@@ -98,9 +95,8 @@ def _build(
                     cell_of(methods[i], of_world, of_logger) | {"episodes": size} for i in itertools.chain(*indices)
                 ]
                 draw = drawing(logs, world, logger, size, built, needs_steps=bool(measures))
-                groups.append(
-                    Group(cells, Trial(world.env, draw, list(alike), *facts.values(), measures, rollouts), facts)
-                )
+                trial = Trial(world.env, draw, list(alike), optimal, logged, measures, rollouts)
+                groups.append(Group(cells, trial, {"optimal_value": optimal, "behaviour_value": logged}))
 
     given = {"env": env, "behaviour": behaviour, "algorithms": algorithms, "diagnostics": diagnostics or []}
     identity = _normal(given) | {"episodes": episodes, "seed": seed, "rollouts": rollouts, "logs": logs}
