@@ -3,8 +3,8 @@
 import abc
 from typing import Any, ClassVar
 
+import jax
 import jax.numpy as jnp
-from jax.scipy.special import erfinv
 from jaxtyping import Array, Float
 
 from jaxrl_pess.core import inputs
@@ -55,7 +55,7 @@ class Gaussian(Noise):
         require(in_range, Status.BAD_SETTING, lambda: f"The noise scale is {scale}; it must be finite and at least 0.")
 
     def variate(self, uniform: Array) -> Array:
-        return self.scale * 2**0.5 * erfinv(2 * uniform - 1)
+        return self.scale * 2**0.5 * jax.lax.erf_inv(2 * uniform - 1)
 
     def apply(self, variate: Array, mean: Array) -> Array:
         return mean + variate

@@ -4,8 +4,6 @@ from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.ndimage import map_coordinates
-from jax.scipy.special import ndtr
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxrl_pess.core import inputs
@@ -97,7 +95,8 @@ class Lattice(Nodes):
     def interpolate(self, values: Float[Array, " N"], state: Float[Array, " dim"], order: int = 1) -> Array:
         """Beyond the edge, the edge's values hold."""
         position = (state - self.axes[:, 0]) / self.spacing
-        return map_coordinates(values.reshape(self.axes.shape[1:] * len(state)), list(position), order, mode="nearest")
+        grid = values.reshape(self.axes.shape[1:] * len(state))
+        return jax.scipy.ndimage.map_coordinates(grid, list(position), order, mode="nearest")
 
     def initial(self, starts: States) -> Array:
         def mean(values: Array) -> Array:
@@ -117,7 +116,8 @@ class Lattice(Nodes):
 
     def escape(self, means: Array, noise: Any) -> Array:
         low, high = self._edges
-        return 1 - jnp.prod(ndtr((high[None] - means) / noise) - ndtr((low[None] - means) / noise), axis=1)
+        below_high, below_low = (jax.scipy.special.ndtr((edge[None] - means) / noise) for edge in (high, low))
+        return 1 - jnp.prod(below_high - below_low, axis=1)
 
     def status(self, seen: States, noise: Any, missed_variance: Any) -> Any:
         outside = matmul(seen.weight, 1.0 - jax.vmap(self._contains)(seen.points))

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
-from jax.scipy.special import erf
 from jaxtyping import Array, Float
 
 from jaxrl_pess.core.dynamics import Operator
@@ -31,7 +31,7 @@ class Shifts(Module):
 
 def gaussian_l1(separation: Array) -> Array:
     """Return the L1 distance between two normal laws whose means are this many noise scales apart."""
-    return 2 * erf(separation / 8**0.5)
+    return 2 * jax.lax.erf(separation / 8**0.5)
 
 
 class _AnyShift(Operator):

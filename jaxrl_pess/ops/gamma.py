@@ -2,7 +2,6 @@
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.special import erfinv
 from jaxtyping import Array, Float
 
 from jaxrl_pess.ops.arrays import lookup
@@ -68,7 +67,7 @@ def _on_lanes(seeds: Array, alpha: Array) -> Array:
 def _propose(alpha: Array, uniforms: list[Array]) -> Array:
     """Return the logarithm of a draw, or inf if it is rejected. An invalid concentration gives NaN."""
     # Gamma(α) is Gamma(α + 1) times a uniform to the power 1/α, and the larger shape is rejected less often.
-    shift, normal = alpha + 2 / 3, 2**0.5 * erfinv(2 * uniforms[0] - 1)
+    shift, normal = alpha + 2 / 3, 2**0.5 * jax.lax.erf_inv(2 * uniforms[0] - 1)
     step = normal * jax.lax.rsqrt(9 * shift)
     log_cube = 3 * jnp.log1p(step)
     margin = jnp.log(uniforms[1]) - normal**2 / 2 - shift * (log_cube - step * (3 + step * (3 + step)))
