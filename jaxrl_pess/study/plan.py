@@ -11,6 +11,7 @@ from jaxtyping import Array
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.ops.batch import Footprint, batch, footprint
 from jaxrl_pess.ops.bits import key_of
+from jaxrl_pess.study.alike import Alike
 
 Cell = dict[str, Any]
 """The value of each axis, as text or a number. An axis that does not apply is left out."""
@@ -18,6 +19,7 @@ Columns = dict[str, np.ndarray]
 """Each measure, by replication and cell."""
 
 MOST_CELLS, MOST_REPLICATIONS = 10_000, 2**31 - 1
+_WIDE_SWEEP, _LARGE_BYTES = 8, 2**14
 
 
 class Group(NamedTuple):
@@ -33,16 +35,23 @@ class Group(NamedTuple):
         return footprint(_replicate, np.uint32(0), np.uint32(0), self.trial)
 
     def run(self, seed: int, start: int, count: int) -> Columns:
+        replications = _one_by_one if self._fills_a_cpu() else _together
         return jax.device_get(
-            _replications(np.arange(start, start + count, dtype=np.uint32), np.uint32(seed), self.trial)
+            replications(np.arange(start, start + count, dtype=np.uint32), np.uint32(seed), self.trial)
         )
+
+    def _fills_a_cpu(self) -> bool:
+        """A wide sweep keeps the vector units busy by itself, and a second `vmap` around it would halve its speed."""
+        nodes = jax.tree.leaves(self.trial, is_leaf=lambda node: isinstance(node, Alike))
+        is_wide = any(isinstance(node, Alike) and node.count >= _WIDE_SWEEP for node in nodes)
+        return is_wide and jax.default_backend() == "cpu" and self.footprint().largest_bytes >= _LARGE_BYTES
 
 
 def _replicate(number: Array, seed: Array, trial: Any) -> dict[str, Array]:
     return trial(key_of(seed, number))
 
 
-_replications = batch(_replicate, (0, None, None))
+_together, _one_by_one = batch(_replicate, (0, None, None)), batch(_replicate, (0, None, None), chunk=1)
 
 
 def side_by_side(parts: list[dict[str, Array]]) -> dict[str, Array]:
