@@ -45,8 +45,9 @@ def linear_pevi(rng: Rng, B: int, S: int, A: int, d: int, H: int, K: int) -> Cas
 
     # Each side starts from the layout and the memory that it prefers.
     theirs = [np.ascontiguousarray(x.swapaxes(1, 2)) for x in (state * A + action, reward, next_state)]
+    table, *narrow = (x.astype(np.float32) if x.dtype.kind == "f" else x for x in (features, *theirs))
     peers = [
-        Peer("Numba", lambda n: yardsticks.linear_pevi_numba(features, *(x[:n] for x in theirs), BETA), True),
+        Peer("Numba", lambda n: yardsticks.linear_pevi_numba(table, *(x[:n] for x in narrow), BETA), True),
         Peer("NumPy", lambda n: yardsticks.linear_pevi_numpy(features, *(x[:n] for x in theirs), BETA), False),
     ]
     return Case(value, (state, action, reward, next_state), peers)
