@@ -39,6 +39,10 @@ class Places(NamedTuple):
     step: Int[Array, " m"]
     state: Array
 
+    @staticmethod
+    def at_start(states: Array) -> "Places":
+        return Places(jnp.zeros(len(states), jnp.int32), states)
+
 
 class Values(NamedTuple):
     q: Float[Array, "m A"]
@@ -58,7 +62,7 @@ def fitted_q_value(task: Task, data: Dataset, policy: Any, estimator: Estimator 
 
 @jax.jit
 def _fitted_q_value(task: Task, data: Dataset, policy: Any, estimator: Estimator | None) -> Array:
-    starts = Places(jnp.zeros(len(data.state), jnp.int32), data.without_junk().state[:, 0])
+    starts = Places.at_start(data.without_junk().state[:, 0])
     value = data.mean_over_starts(values_at(starts, task, data, policy, estimator).v)
     return jnp.where(data.check(task) == 0, value, jnp.nan)
 

@@ -111,7 +111,7 @@ def resample(
         rows = jnp.sum(chances * estimate.coverage)
         return low + (estimate.mean - low) * safe_divide(rows, rows + worst_rows)
 
-    starts, weight = Places(jnp.zeros(len(share), jnp.int32), episodes.start), times[episodes.of_row]
+    starts, weight = Places.at_start(episodes.start), times[episodes.of_row]
     values = values_at(starts, task, episodes.rows, policy, estimator, weight, with_worst_row).v
     low = task.value_range()[0][0]
     return low + matmul(share, values - low), matmul(share, episodes.returns + _rest(task, episodes, estimator, weight))

@@ -69,7 +69,7 @@ def by_counts(task: Task, data: Dataset, policy: Any, start: Array, weight: Arra
 
         return low + (high - low) * _largest(is_refuted, mean)
 
-    places = Places(jnp.zeros(len(start), jnp.int32), jnp.where(weight > 0, start, 0))
+    places = Places.at_start(jnp.where(weight > 0, start, 0))
     values, low = values_at(places, task, data, policy, None, lowering=lowered).v, task.value_range()[0][0]
     bound = low + least_mean(jnp.maximum(values - low, 0), weight, failure_probability / 2)
     return jnp.where(data.check(task) == 0, bound, jnp.nan)

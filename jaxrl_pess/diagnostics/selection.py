@@ -25,6 +25,7 @@ from jaxrl_pess.ops import batch, tally
 from jaxrl_pess.ops.arrays import lookup, matmul, safe_divide
 
 FOLDS = 5
+LEAST_FOLDED_EPISODES = 2 * FOLDS
 
 
 class Errors(NamedTuple):
@@ -121,7 +122,7 @@ def cross_validated_values(
 def _value_on_fold(beta: Array, fold: Array, task: Task, episodes: Episodes, estimator: Estimator | None) -> Array:
     rows, is_held = episodes.rows, episodes.of_row % FOLDS == fold
     policy = solve(PEVI(estimator, beta=beta), task, replace(rows, weight=rows.row_weight * ~is_held)).policy
-    starts = Places(jnp.zeros(len(episodes.start), jnp.int32), episodes.start)
+    starts = Places.at_start(episodes.start)
     return matmul(episodes.weight, values_at(starts, task, rows, policy, estimator, is_held).v) / episodes.weight.sum()
 
 

@@ -41,7 +41,7 @@ def _rounded_up(rows: Dataset, of_row: np.ndarray) -> tuple[Dataset, np.ndarray]
 def sample_of(log: Log, most_rows: int, padded: bool = False) -> Log:
     """Return episodes spread evenly over the log, with about this many rows at most; but at least ten."""
     count = len(log.lengths)
-    rows = count * min(log.horizon, int(log.lengths.max())) if padded else len(log)
+    rows = count * log.padded_length if padded else len(log)
     if rows <= most_rows:
         return log
     kept = np.zeros(count, bool)

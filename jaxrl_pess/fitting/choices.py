@@ -7,7 +7,7 @@ import numpy as np
 from jaxrl_pess.core.interfaces import Estimator
 from jaxrl_pess.core.module import replace
 from jaxrl_pess.core.status import InputError
-from jaxrl_pess.diagnostics.selection import FOLDS, Errors, bellman_targets, prediction_errors
+from jaxrl_pess.diagnostics.selection import LEAST_FOLDED_EPISODES, Errors, bellman_targets, prediction_errors
 from jaxrl_pess.estimators import Kernel, Linear, PolynomialFeatures, Table
 from jaxrl_pess.fitting.arrays import sample_of
 from jaxrl_pess.io.log import Log
@@ -15,7 +15,6 @@ from jaxrl_pess.io.log import Log
 Dynamics = Literal["auto", "stationary", "per-step"]
 EstimatorName = Literal["auto", "table", "linear", "kernel"]
 
-_LEAST_EPISODES = 2 * FOLDS
 _MOST_TABLE_ROWS, _MOST_VECTOR_ROWS = 2**22, 2**15
 # A later, less general candidate has to predict this much better to win, so that ties do not go by rounding.
 _MARGIN = 0.01
@@ -48,7 +47,7 @@ def choose(log: Log, discount: float, estimator: EstimatorName | Estimator, dyna
     ways = [True, False] if dynamics == "auto" and may_vary else [not may_vary]
     if len(candidates) * len(ways) == 1:
         return candidates[0]._replace(stationary=ways[0], pools_evidence=ways[0])
-    if len(log.lengths) < _LEAST_EPISODES:
+    if len(log.lengths) < LEAST_FOLDED_EPISODES:
         note = f"Too few episodes to cross-validate: using the {candidates[0].name}, {_dynamics(ways[0])}."
         return candidates[0]._replace(stationary=ways[0], pools_evidence=ways[0], notes=(note,))
 

@@ -14,7 +14,7 @@ from jaxrl_pess.core.planning import plan
 from jaxrl_pess.core.solution import Solution
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.diagnostics import cross_validated_values
-from jaxrl_pess.diagnostics.selection import FOLDS
+from jaxrl_pess.diagnostics.selection import LEAST_FOLDED_EPISODES
 from jaxrl_pess.estimators import Table
 from jaxrl_pess.fitting import policy_table, usage
 from jaxrl_pess.fitting.arrays import episodes_of, sample_of
@@ -168,7 +168,7 @@ class _Run:
         return Fitted(Advisor(policy, log.labels), summary, details)
 
     def cross_validated_beta(self, task: Any, episodes: Any, notes: list[str]) -> float:
-        if len(self.fitting.lengths) < 2 * FOLDS:
+        if len(self.fitting.lengths) < LEAST_FOLDED_EPISODES:
             notes.append("Too few episodes to cross-validate β, so it is 1.")
             return 1.0
         values = np.nan_to_num(cross_validated_values(task, episodes, BETAS, self.choice.estimator), nan=-np.inf)

@@ -91,9 +91,14 @@ class Log:
         return (np.arange(len(self)) - np.repeat(self.starts, self.lengths)).astype(np.int32)
 
     @property
+    def padded_length(self) -> int:
+        """The steps of the longest episode, within the horizon."""
+        return min(self.horizon, int(self.lengths.max()))
+
+    @property
     def fits_in_steps(self) -> bool:
         """Whether the episodes can be padded to one length within the limit."""
-        return len(self.lengths) * min(self.horizon, int(self.lengths.max())) <= MOST_PADDED_ROWS
+        return len(self.lengths) * self.padded_length <= MOST_PADDED_ROWS
 
     def returns(self, discount: float = 1.0) -> np.ndarray:
         """Return each episode's discounted reward within the horizon."""
@@ -179,7 +184,7 @@ class Log:
                 f"Episodes × steps is above the limit of {MOST_PADDED_ROWS:,} for dynamics that vary by step. "
                 "Give --dynamics stationary, or a shorter --horizon."
             )
-        is_real = np.arange(min(self.horizon, self.lengths.max())) < self.lengths[:, None]
+        is_real = np.arange(self.padded_length) < self.lengths[:, None]
         grid = np.zeros((*is_real.shape, *column.shape[1:]), column.dtype)
         grid[is_real] = column[self.step < self.horizon]
         return grid

@@ -85,12 +85,16 @@ def footprint(function: Callable[..., Any], example: Any, *shared: Any) -> Footp
     return Footprint(*known[is_mapped], traced)
 
 
+def runs_on_cores() -> bool:
+    """Say whether batches run on the threads of one CPU device, where a new batch size compiles nothing."""
+    return jax.default_backend() == "cpu" and jax.local_device_count() == 1
+
+
 class _Program:
     """The compiled stages of one function at one example shape."""
 
     def __init__(self, stages: Stages, chunk: int | None) -> None:
-        only_cores = jax.default_backend() == "cpu" and jax.local_device_count() == 1
-        executor = OnCores if only_cores else chunks.OnDevices
+        executor = OnCores if runs_on_cores() else chunks.OnDevices
         self._run = executor(stages, chunk or chunks.chunk_size(stages))
         self._constants = stages.constants
         self._prepare = jax.jit(stages.prepare)

@@ -27,8 +27,11 @@ _COPIED_BYTES = 2**22
 # XLA reads a host buffer in place only if it starts on such a boundary, as every 16th row of 32-bit numbers does.
 _ALIGNED_BYTES, _ALIGNED_ROWS = 64, 16
 # Every core already has a chunk of its own, so splitting each operation across cores would only add hand-overs.
-_CPU_OPTIONS = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner", "xla_cpu_multi_thread_eigen": False}
-_CPU_OPTIONS["xla_cpu_prefer_vector_width"] = 512  # where the processor has it
+_CPU_OPTIONS = {
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+    "xla_cpu_multi_thread_eigen": False,
+    "xla_cpu_prefer_vector_width": 512,  # where the processor has it
+}
 
 
 class _Call(NamedTuple):

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -22,11 +23,11 @@ class Results:
     """What `study.json` holds: the manifest, and the lists `summary`, `measures`, `paired` and `slopes`."""
     keeps_alive: Any = field(default=None, repr=False)
 
-    @property
+    @cached_property
     def cells(self) -> list[Cell]:
         return [cell for group in self.record["groups"] for cell in group["cells"]]
 
-    @property
+    @cached_property
     def axes(self) -> list[str]:
         return list(dict.fromkeys(name for cell in self.cells for name in cell))
 

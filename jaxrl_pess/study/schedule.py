@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol, Self
 
 import jax
 
+from jaxrl_pess.ops.batch import runs_on_cores
 from jaxrl_pess.ops.cores import core_count
 from jaxrl_pess.study.plan import Columns, Group, Plan
 
@@ -38,7 +39,7 @@ class Workers(Protocol):
 def compute(group: Group, seed: int, chunk: Chunk, size: int) -> Done:
     """Run one chunk. On an accelerator or several devices each size compiles anew, so a short one is run at `size`."""
     began, count, devices = time.perf_counter(), chunk.stop - chunk.start, jax.local_devices()
-    columns = group.run(seed, chunk.start, count if len(devices) == 1 and devices[0].platform == "cpu" else size)
+    columns = group.run(seed, chunk.start, count if runs_on_cores() else size)
     device = f"{len(devices)} × {devices[0].device_kind}" if len(devices) > 1 else devices[0].device_kind
     return Done(chunk, {name: x[:count] for name, x in columns.items()}, time.perf_counter() - began, device)
 
@@ -76,7 +77,9 @@ class Schedule:
         while self._missing or running:
             while self._missing and workers.has_room():
                 group, start, stop = self._missing.popleft()
-                size = self._sizes.setdefault(group, self._first_size(group))
+                if group not in self._sizes:
+                    self._sizes[group] = self._first_size(group)
+                size = self._sizes[group]
                 workers.submit(Chunk(group, start, min(start + size, stop)), size)
                 running += 1
                 if start + size < stop:
