@@ -13,6 +13,7 @@ from jaxrl_pess.core.module import Module
 from jaxrl_pess.core.pairs import from_pairs
 from jaxrl_pess.core.solution import Kind
 from jaxrl_pess.core.task import Task
+from jaxrl_pess.ops.arrays import stored
 from jaxrl_pess.ops.induction import greedy
 
 
@@ -71,7 +72,7 @@ class Setup(NamedTuple):
 
 def by_state(estimate: Estimate, anchor: Any, num_states: int) -> Estimate:
     """Reshape an estimator's result to [S, A], and add the anchor back."""
-    estimate = jax.tree.map(lambda x: from_pairs(x, num_states) if x.ndim else x, estimate)
+    estimate = jax.tree.map(lambda x: from_pairs(stored(x), num_states) if x.ndim else x, estimate)
     return estimate._replace(mean=anchor + estimate.mean)
 
 

@@ -14,6 +14,7 @@ from jaxrl_pess.core.policy import Policy
 from jaxrl_pess.core.solution import Solution
 from jaxrl_pess.core.status import Status, first_cause, require
 from jaxrl_pess.core.task import Task
+from jaxrl_pess.estimators import Table
 from jaxrl_pess.ops.arrays import lookup, matmul, safe_divide
 from jaxrl_pess.ops.induction import backward_induction
 
@@ -21,7 +22,8 @@ from jaxrl_pess.ops.induction import backward_induction
 def iterate_on_states(setup: Setup, task: Task, data: Dataset) -> Solution:
     method, estimator = setup.method, setup.estimator
     known_rewards = None if setup.is_literal else task.rewards
-    experience = arrange(task, data, pooled=setup.pooled, with_rewards=known_rewards is None)
+    counted = not isinstance(estimator, Table)  # the table's `fit` ignores the counts
+    experience = arrange(task, data, pooled=setup.pooled, with_rewards=known_rewards is None, counted=counted)
     ridge = setup.ridge if setup.is_literal else setup.ridge * estimator.ridge_scale()
     fits, flags = map_steps(lambda rows: estimator.fit(rows.counts(), ridge), experience)
     bounds = task.target_range(with_rewards=known_rewards is None)

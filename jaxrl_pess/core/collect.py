@@ -16,8 +16,8 @@ from jaxrl_pess.core.policy import Policy, for_task
 from jaxrl_pess.core.simulator import Rule, Simulator, simulate
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.ops.alias import alias_draw, alias_table, alias_width
-from jaxrl_pess.ops.arrays import lookup
-from jaxrl_pess.ops.bits import random_bits, to_uniform
+from jaxrl_pess.ops.arrays import lookup, stored
+from jaxrl_pess.ops.bits import stream, stream_seeds, to_uniform
 from jaxrl_pess.ops.induction import scan_steps
 
 _MOST_ROWS = 2**29
@@ -93,27 +93,26 @@ def draw_episodes(key: Array, mdp: MDP, behaviour: Policy, status: Any, episodes
         raise InputError("The model has too many states × actions × outcomes to sample; the limit is about 10⁹.")
     sampler, rewards = _Sampler.build(behaviour.table, mdp.sampled), reward_table(mdp, status)
 
-    # Bits are made in bulk: fused into the loop's lookups, the generator would not vectorise.
     draws = 1 + (sampler.second is not None) + (mdp.noise is not None)
-    bits = random_bits(key, draws * horizon + 1, episodes)
-    start_bits, step_bits = bits[-1], jnp.split(bits[:-1], draws)
-    variates = None if mdp.noise is None else mdp.noise.variate(to_uniform(step_bits.pop(), rewards.dtype))
+    seeds = stream_seeds(key, draws * horizon + 1)
 
     # The loop stores one word for a row's state, action and outcome, which keeps a log in the cache for longer.
     def decode(word: Array) -> tuple[Array, Array, Array]:
         return word // cell_width, word // outcome_width & action_width - 1, word & outcome_width - 1
 
-    def advance(state: Array, step: tuple[_Sampler, Dynamics, Array, list[Array], Any]) -> tuple[Array, Any]:
-        sampler, dynamics, rewards, bits, variates = step
-        word = state * cell_width + sampler.draw(state, bits)
-        _, action, outcome = decode(word)
+    def advance(state: Array, step: tuple[_Sampler, Dynamics, Array, list[Array]]) -> tuple[Array, Any]:
+        sampler, dynamics, rewards, seeds = step
+        bits = [stored(stream(seed, episodes)) for seed in seeds]
+        variates = None if mdp.noise is None else stored(mdp.noise.variate(to_uniform(bits.pop(), rewards.dtype)))
+        word = stored(state * cell_width + sampler.draw(state, bits))
+        state, action, outcome = decode(word)
         pair = state * mdp.num_actions + action
         next_state, ended = dynamics.outcome(pair, outcome)
         reward = logged_reward(mdp, rewards, pair, outcome, variates)
         return next_state, (word, reward, None if next_state is outcome else next_state, ended)
 
-    start = alias_draw(alias_table(mdp.initial[None]), jnp.uint32(0), start_bits)
-    per_step = sampler, mdp.sampled, rewards, step_bits, variates
+    start = alias_draw(alias_table(mdp.initial[None]), jnp.uint32(0), stored(stream(seeds[-1], episodes)))
+    per_step = sampler, mdp.sampled, rewards, jnp.split(seeds[:-1], draws)
     _, (word, reward, next_state, ended) = scan_steps(advance, start, per_step, horizon)
     state, action, outcome = (x.astype(jnp.int32) for x in decode(word))
 

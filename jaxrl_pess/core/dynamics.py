@@ -12,11 +12,12 @@ from jaxtyping import Array, Bool, Float, Integer
 
 from jaxrl_pess.core.module import Module, field
 from jaxrl_pess.core.status import InputError
-from jaxrl_pess.ops.arrays import lookup, lookup_or_zero, matmul
+from jaxrl_pess.ops.arrays import lookup, lookup_or_zero, matmul, stored
 from jaxrl_pess.ops.induction import value_of
 
 # Up to this many actions, one product for all of them is cheaper than gathering the chosen rows.
 _FEW_ACTIONS = 4
+_FEW_STATES = 40
 
 
 class Operator(Module):
@@ -32,7 +33,11 @@ class Operator(Module):
         self, rewards: Float[Array, "S A"], values: Float[Array, " S"], action: Integer[Array, " S"]
     ) -> Float[Array, " S"]:
         """Return the reward plus the expected next value, for one action in each state."""
-        return value_of(rewards + self.expect(values), action)
+        return value_of(stored(rewards + self.expect(values)), action)
+
+    def for_repeated_use(self) -> "Operator":
+        """Return the same law in the form that backs up fastest, for a loop over steps."""
+        return self
 
     def push(self, mass: Float[Array, "S A"]) -> Float[Array, " S"]:
         """Return where a distribution over pairs is one step later, less the episodes that end."""
@@ -96,8 +101,23 @@ class Dense(Dynamics):
     def dense(self) -> Array:
         return self.probability
 
+    def for_repeated_use(self) -> Operator:
+        if len(self.probability) > 1 or self.num_states > _FEW_STATES:
+            return self
+        rows = self.probability if self.terminal is None else self.probability * ~self.terminal[None]
+        return _Columns(self.num_states, rows.mT)
+
     def _continuing(self, values: Array) -> Array:
         return values if self.terminal is None else jnp.where(self.terminal, 0, values)
+
+
+class _Columns(Operator):
+    """A small table with next states first. Its product runs along all the pairs, where a row would be too short."""
+
+    probability: Float[Array, "1 S S*A"]
+
+    def expect(self, values: Array) -> Array:
+        return matmul(values, self.probability).reshape(self.num_states, -1)
 
 
 class Sparse(Dynamics):

@@ -11,20 +11,22 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, ScalarLike
+from jaxtyping import Array, Float, ScalarLike
 
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.module import Module, field
 from jaxrl_pess.core.pairs import pair_index
+from jaxrl_pess.core.row_blocks import Block, Blocks
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.core.task import Task
-from jaxrl_pess.ops.arrays import lookup, lookup_or_zero, matmul
-from jaxrl_pess.ops.induction import scan_steps
-from jaxrl_pess.ops.tally import least_by, sum_by, tally
+from jaxrl_pess.ops.arrays import matmul, stored
+from jaxrl_pess.ops.tally import least_by, spread_by, sum_by, tally
 
 _MOST_POOLED_CELLS = 2**22
 # A product visits about this many cells in the time that a scatter takes for one row.
 _CELLS_PER_ROW = 16
+# Counts that serve one backup pay for themselves from this many rows.
+_ROWS_PER_CELL = 4
 
 
 class Targets(NamedTuple):
@@ -57,52 +59,42 @@ class Experience(Module):
         """Return Σ (y − m)² over each pair's rows."""
 
 
-class _Block(NamedTuple):
-    pair: Array
-    reward: Array
-    successor: Array
-    """The next state, or S after a termination."""
-    weight: Array | None
-
-
 class Rows(Experience):
-    """The rows themselves, for logs with fewer rows than possible transitions.
+    """The rows themselves, for logs with fewer rows than possible transitions."""
 
-    They are summed block by block, which keeps float32 sums accurate and lets blocks of padding be skipped.
-    """
-
-    blocks: _Block
-    occupied: Bool[Array, "#H blocks"] | None
+    blocks: Blocks
     num_pairs: int = field(static=True)
     can_end: bool = field(static=True)
+    pair_count: Float[Array, "#H pairs"] | None = None
+    """Kept where they are used again. Otherwise they come cheaper from the pass that sums the targets."""
 
     def counts(self) -> Array:
-        return _over_blocks(self.blocks, self.occupied, lambda rows: sum_by(rows.pair, _weight(rows), self.num_pairs))
+        if self.pair_count is not None:
+            return self.pair_count
+        return self.blocks.fold(lambda rows: sum_by(rows.pair, rows.times, self.num_pairs))
 
     def least(self, values: Array) -> Array:
-        def least_in(rows: _Block) -> Array:
-            targets = self._targets(rows, values)
-            return jnp.min(targets if rows.weight is None else jnp.where(rows.weight > 0, targets, jnp.inf))
-
-        return _over_blocks(self.blocks, self.occupied, least_in, jnp.minimum, jnp.inf)
+        return self.blocks.fold(lambda rows: rows.or_inf(self._targets(rows, values)).min(), jnp.minimum, jnp.inf)
 
     def targets(self, values: Array, anchor: ScalarLike) -> Targets:
-        def sums_in(rows: _Block) -> Targets:
+        def sums_in(rows: Block) -> tuple[Any, Array, Array]:
             targets = self._targets(rows, values) - anchor
-            return Targets(
-                *tally(rows.pair, _weight(rows), targets, self.num_pairs), jnp.sum(_weight(rows) * targets**2)
-            )
+            squares = jnp.sum(rows.times * targets**2)
+            if self.pair_count is None:
+                return *tally(rows.pair, rows.times, targets, self.num_pairs), squares
+            return None, sum_by(rows.pair, rows.times * targets, self.num_pairs), squares
 
-        return _over_blocks(self.blocks, self.occupied, sums_in)
+        count, total, squares = self.blocks.fold(sums_in)
+        return Targets(self.counts() if count is None else count, total, squares)
 
     def pair_squares(self, values: Array, anchor: ScalarLike) -> Array:
-        def sums_in(rows: _Block) -> Array:
-            return sum_by(rows.pair, _weight(rows) * (self._targets(rows, values) - anchor) ** 2, self.num_pairs)
+        def sums_in(rows: Block) -> Array:
+            return sum_by(rows.pair, rows.times * (self._targets(rows, values) - anchor) ** 2, self.num_pairs)
 
-        return _over_blocks(self.blocks, self.occupied, sums_in)
+        return self.blocks.fold(sums_in)
 
-    def _targets(self, rows: _Block, values: Array) -> Array:
-        return rows.reward + (lookup_or_zero if self.can_end else lookup)(values, rows.successor)
+    def _targets(self, rows: Block, values: Array) -> Array:
+        return stored(rows.reward + spread_by(rows.successor, jnp.pad(values, (0, int(self.can_end)))))
 
 
 class Counts(Experience):
@@ -139,23 +131,24 @@ class Counts(Experience):
         return jnp.pad(values, (0, len(self.successor_count) - len(values)))
 
 
-def arrange(task: Task, data: Dataset, *, pooled: bool, with_rewards: bool = True) -> Experience:
+def arrange(task: Task, data: Dataset, *, pooled: bool, with_rewards: bool = True, counted: bool = False) -> Experience:
     """Arrange a log by step, or `pooled`, in whichever form makes backups cheapest.
 
     Invalid ids are clamped to keep lookups in bounds; `Dataset.check` is what reports them.
+
+    Args:
+        counted: Whether `counts` will be used as well as `targets`.
     """
     rows, steps = _read_rows(task, data, with_rewards), 1 if pooled else task.horizon
     count, can_end = rows.pair.size if pooled else len(rows.pair), data.terminated is not None
     successors = task.num_states + can_end
     cells, reuses = task.num_pairs * successors, min(task.horizon, _CELLS_PER_ROW) if pooled else 1
-    if cells <= count or cells <= min(reuses * count, _MOST_POOLED_CELLS):
+    if cells <= (max(count, min(reuses * count, _MOST_POOLED_CELLS)) if pooled else count // _ROWS_PER_CELL):
         return _count(rows, data, (steps, successors, task.num_pairs))
 
-    if pooled:
-        rows = jax.tree.map(lambda x: data.in_memory_order(x).reshape(1, -1), rows)
-    else:
-        rows = _pad(jax.tree.map(jnp.transpose, rows), 0, steps)
-    return Rows(*_in_blocks(rows, task.num_pairs, compact=reuses > 1), task.num_pairs, can_end)
+    pair_count = _count_pairs(rows, data, steps, task.num_pairs) if counted or reuses > 1 else None
+    rows = _all_together(rows, data) if pooled else jax.tree.map(jnp.transpose, rows).padded(0, steps)
+    return Rows(Blocks.cut(rows, task.num_pairs, compact=reuses > 1), task.num_pairs, can_end, pair_count)
 
 
 def count_transitions(task: Task, data: Dataset, *, pooled: bool) -> Counts:
@@ -181,13 +174,13 @@ def map_steps(function: Callable[[Any], Any], per_step: Any) -> Any:
     return jax.tree.map(lambda x: jnp.expand_dims(x, 0), function(jax.tree.map(lambda x: x[0], per_step)))
 
 
-def _read_rows(task: Task, data: Dataset, with_rewards: bool) -> _Block:
+def _read_rows(task: Task, data: Dataset, with_rewards: bool) -> Block:
     def index(ids: Array, size: int) -> Array:
         return jnp.minimum(ids.astype(jnp.uint32), size - 1)
 
     successor = index(data.next_state, task.num_states)
     reward = data.reward.astype(float) if with_rewards else jnp.zeros(successor.shape)
-    return _Block(
+    return Block(
         pair_index(index(data.state, task.num_states), index(data.action, task.num_actions), task.num_states),
         jnp.where(data.row_weight > 0, reward, 0) if data.is_padded else reward,
         successor if data.terminated is None else jnp.where(data.terminated, task.num_states, successor),
@@ -195,32 +188,44 @@ def _read_rows(task: Task, data: Dataset, with_rewards: bool) -> _Block:
     )
 
 
-def _count(rows: _Block, data: Dataset, shape: tuple[int, int, int]) -> Counts:
+def _all_together(rows: Any, data: Dataset) -> Any:
+    """Make rows [K, H] one group, in the order in which they lie in memory."""
+    return jax.tree.map(lambda x: x.T[None] if data.step_major else x.reshape(1, -1), rows)
+
+
+def _in_one_pass(rows: Block, data: Dataset, steps: int, field: str, stride: int, sums: int) -> Blocks:
+    """Put the rows of all steps together, with `stride` added to one field for each step."""
+    rows = _all_together(rows, data)
+    if steps > 1:
+        step = _all_together(jnp.indices(data.action.shape, jnp.uint32)[1], data)
+        rows = rows._replace(**{field: getattr(rows, field) + stride * step})
+    return jax.tree.map(lambda x: x[0], Blocks.cut(rows, sums, steps=steps))
+
+
+def _count_pairs(rows: Block, data: Dataset, steps: int, pairs: int) -> Array:
+    blocks = _in_one_pass(rows, data, steps, "pair", pairs, steps * pairs)
+    return blocks.fold(lambda block: sum_by(block.pair, block.times, steps * pairs)).reshape(steps, pairs)
+
+
+def _count(rows: Block, data: Dataset, shape: tuple[int, int, int]) -> Counts:
     """Tally rows [K, H] into cells [steps, successors, pairs], all steps in one pass."""
     steps, successors, pairs = shape
     base = jax.lax.stop_gradient(rows.reward[0, 0])
-    squares = _weight(rows) * (rows.reward - base) ** 2
-    squares = data.in_memory_order(squares).sum(axis=int(data.step_major))
+    squares = data.in_memory_order(rows.times * (rows.reward - base) ** 2).sum(axis=int(data.step_major))
     squares = squares.sum(keepdims=True) if steps == 1 else jnp.pad(squares, (0, steps - len(squares)))
-    rows = jax.tree.map(lambda x: data.in_memory_order(x).reshape(1, -1), rows)
-    if steps > 1:
-        step = data.in_memory_order(jnp.indices(data.action.shape, jnp.uint32)[1]).reshape(1, -1)
-        rows = rows._replace(successor=rows.successor + successors * step)
-    blocks = jax.tree.map(lambda x: x[0], _in_blocks(rows, math.prod(shape), steps=steps)[0])
+    blocks = _in_one_pass(rows, data, steps, "successor", successors, math.prod(shape))
 
-    def least_in(block: _Block) -> Array:
-        rewards = block.reward if block.weight is None else jnp.where(block.weight > 0, block.reward, jnp.inf)
-        return least_by(block.successor, rewards, steps * successors).reshape(steps, successors)
+    def least_in(block: Block) -> Array:
+        return least_by(block.successor, block.or_inf(block.reward), steps * successors).reshape(steps, successors)
 
-    def sums_in(block: _Block) -> tuple[Array, Array]:
-        return tally(block.successor * pairs + block.pair, _weight(block), block.reward - base, math.prod(shape))
+    def sums_in(block: Block) -> tuple[Array, Array]:
+        return tally(block.successor * pairs + block.pair, block.times, block.reward - base, math.prod(shape))
 
-    def squares_in(block: _Block) -> Array:
+    def squares_in(block: Block) -> Array:
         group = block.successor // successors * pairs + block.pair
-        return sum_by(group, _weight(block) * (block.reward - base) ** 2, steps * pairs).reshape(steps, pairs)
+        return sum_by(group, block.times * (block.reward - base) ** 2, steps * pairs).reshape(steps, pairs)
 
-    count, excess = (x.reshape(shape) for x in _over_blocks(blocks, None, sums_in))
-    least = _over_blocks(blocks, None, least_in, jnp.minimum, jnp.inf)
+    count, excess = (x.reshape(shape) for x in blocks.fold(sums_in))
     return Counts(
         count,
         count.sum(1),
@@ -229,64 +234,7 @@ def _count(rows: _Block, data: Dataset, shape: tuple[int, int, int]) -> Counts:
         squares,
         count.sum(2),
         excess.sum(2),
-        least,
+        blocks.fold(least_in, jnp.minimum, jnp.inf),
         excess,
-        _over_blocks(blocks, None, squares_in),
+        blocks.fold(squares_in),
     )
-
-
-def _over_blocks(
-    blocks: _Block,
-    occupied: Array | None,
-    summarise: Callable[[_Block], Any],
-    combine: Any = jnp.add,
-    neutral: float = 0.0,
-) -> Any:
-    """Combine the summaries of all occupied blocks."""
-
-    def summary_of(index: Any) -> Any:
-        return summarise(jax.tree.map(lambda x: x[index], blocks))
-
-    if len(blocks.pair) == 1:
-        return summary_of(0)
-
-    def add(summary: Any, index: Array) -> tuple[Any, None]:
-        def added() -> Any:
-            return jax.tree.map(combine, summary, summary_of(index))
-
-        return added() if occupied is None else jax.lax.cond(occupied[index], added, lambda: summary), None
-
-    start = jax.tree.map(lambda x: jnp.full(x.shape, neutral, x.dtype), jax.eval_shape(summary_of, 0))
-    return scan_steps(add, start, jnp.arange(len(blocks.pair)), len(blocks.pair))[0]
-
-
-def _in_blocks(rows: _Block, sums: int, *, steps: int = 1, compact: bool = False) -> tuple[_Block, Array | None]:
-    """Cut each step's rows into equal blocks, long enough to pay for adding up `sums` numbers after each."""
-    groups, count = rows.pair.shape
-    blocks = -(-count // max(min(2 * sums, 32_768), sums, 4096 * steps))
-    skips = compact and blocks > 1 and rows.weight is not None
-    rows = _pad(_real_rows_first(rows) if skips else rows, 1, blocks * -(-count // blocks))
-    rows = jax.tree.map(lambda x: x.reshape(groups, blocks, -1), rows)
-    return rows, _weight(rows)[:, :, 0] > 0 if skips else None
-
-
-def _real_rows_first(rows: _Block) -> _Block:
-    assert rows.weight is not None
-    real = rows.weight[0] > 0
-    rows_before, index = jnp.cumsum(real, dtype=jnp.int32) - 1, jnp.arange(len(real), dtype=jnp.int32)
-    order = jnp.zeros_like(index).at[jnp.where(real, rows_before, len(real))].set(index, mode="drop")
-    moved = jax.tree.map(lambda x: lookup(x[0], order)[None], rows)
-    return moved._replace(weight=jnp.where(index[None] <= rows_before[-1], moved.weight, 0))
-
-
-def _pad(rows: _Block, axis: int, length: int) -> _Block:
-    """Lengthen an axis with rows of weight 0."""
-    missing = length - rows.pair.shape[axis]
-    if not missing:
-        return rows
-    rows = rows._replace(weight=_weight(rows))
-    return jax.tree.map(lambda x: jnp.pad(x, [(0, missing * (axis == 0)), (0, missing * (axis == 1))]), rows)
-
-
-def _weight(rows: _Block) -> Array:
-    return jnp.ones_like(rows.reward) if rows.weight is None else rows.weight

@@ -27,7 +27,7 @@ def plan(mdp: MDP) -> Solution:
         return values, (values, q, actions)
 
     first, (v, q, actions) = backward_induction(
-        backup, jnp.zeros(mdp.num_states), (mdp.dynamics, mdp.mean_rewards), mdp.horizon
+        backup, jnp.zeros(mdp.num_states), (mdp.dynamics.for_repeated_use(), mdp.mean_rewards), mdp.horizon
     )
     return _exact(mdp, first, v, q, Policy(actions=actions, num_actions=mdp.num_actions), 0)
 
@@ -106,7 +106,8 @@ def _backward(mdp: MDP, policy: Policy) -> tuple[Array, Any]:
             values = dynamics.backup_at(rewards, discounted, action)
         return values, (values, q)
 
-    return backward_induction(backup, jnp.zeros(mdp.num_states), (mdp.dynamics, mdp.mean_rewards, policy), mdp.horizon)
+    per_step = mdp.dynamics.for_repeated_use(), mdp.mean_rewards, policy
+    return backward_induction(backup, jnp.zeros(mdp.num_states), per_step, mdp.horizon)
 
 
 def _exact(mdp: MDP, first: Array, v: Array, q: Array, policy: Policy, status: Any) -> Solution:

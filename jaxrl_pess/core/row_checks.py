@@ -1,5 +1,6 @@
 """What makes a log valid. Only operators are used, so the same checks serve NumPy columns and traced ones."""
 
+import operator
 from collections.abc import Iterator
 from typing import Any
 
@@ -30,7 +31,9 @@ def check_rows(data: Any, task: Task | None) -> Any:
         checks.append(_weight_check(data, padding))
     if data.terminated is not None:
         checks += _ending_checks(data, padding)
-    in_order = [c._replace(holds=data.in_memory_order(c.holds)) if inputs.is_traced(c.holds) else c for c in checks]
+    # One long last axis vectorises.
+    along_memory = operator.attrgetter("T") if data.step_major else operator.methodcaller("ravel")
+    in_order = [c._replace(holds=along_memory(c.holds)) if inputs.is_traced(c.holds) else c for c in checks]
     status |= require_all(in_order)
     if data.is_padded:
         status |= require(np.any(real), Status.BAD_EPISODE, lambda: "Every row of the log is padding. Give a real one.")

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Integer, Shaped
 
-_FEW = 8
+_FEW = 12
 
 
 def matmul(left: ArrayLike, right: ArrayLike) -> Array:
@@ -17,6 +17,11 @@ def matmul(left: ArrayLike, right: ArrayLike) -> Array:
         return highest(left, right)
     # Under HIGHEST, newer CPU compilers do not vectorise a matrix-vector product, which is then 10 times slower.
     return jax.lax.platform_dependent(left, right, cpu=partial(jnp.matmul, precision="F32_F32_F32"), default=highest)
+
+
+def stored(x: Array) -> Array:
+    """Make a CPU compute `x` in a loop of its own. Fused into its users it may be repeated, or not vectorise."""
+    return jax.lax.optimization_barrier(x) if jax.default_backend() == "cpu" else x
 
 
 def lookup(table: Shaped[Array, "rows *entry"], index: Integer[Array, "..."]) -> Array:
@@ -29,14 +34,16 @@ def lookup_or_zero(values: Float[Array, " n"], index: Integer[Array, "*shape"]) 
     return jnp.where(index < len(values), lookup(values, jnp.minimum(index, len(values) - 1)), 0)
 
 
-def reduce_last(combine: Callable[[Array, Array], Array], reduction: Callable[..., Array], x: Array) -> Array:
-    """Return `reduction(x, axis=-1)`. Over a few entries a CPU is several times faster combining them one by one."""
-    return reduction(x, axis=-1) if x.shape[-1] > _FEW else reduce(combine, jnp.unstack(x, axis=-1))
+def _reduce(
+    combine: Callable[[Array, Array], Array], reduction: Callable[..., Array], x: Array, axis: int = -1
+) -> Array:
+    """Return `reduction(x, axis)`. Over a few entries a CPU is several times faster combining them one by one."""
+    return reduction(x, axis=axis) if x.shape[axis] > _FEW else reduce(combine, jnp.unstack(x, axis=axis))
 
 
-sum_last = partial(reduce_last, jnp.add, jnp.sum)
-max_last = partial(reduce_last, jnp.maximum, jnp.max)
-min_last = partial(reduce_last, jnp.minimum, jnp.min)
+sum_along = sum_last = partial(_reduce, jnp.add, jnp.sum)
+max_along = max_last = partial(_reduce, jnp.maximum, jnp.max)
+min_along = min_last = partial(_reduce, jnp.minimum, jnp.min)
 
 
 def safe_sqrt(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:

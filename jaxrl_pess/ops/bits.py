@@ -7,6 +7,8 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, UInt32
 
+from jaxrl_pess.ops.arrays import stored
+
 
 def keys(seed: int, count: int, start: int = 0) -> Array:
     """Return keys for replications `start` to `start + count − 1`.
@@ -37,8 +39,16 @@ def random_bits(key: Array, streams: int, length: int) -> UInt32[Array, "streams
     The key's own generator draws 64 bits for each stream, and two rounds of an integer hash, keyed with them,
     expand a counter. On a CPU that is several times faster than any of JAX's generators.
     """
-    first, second = jax.random.bits(key, (2, streams, 1), jnp.uint32)
-    return keyed_hash(jnp.arange(length, dtype=jnp.uint32)[None], first, second)
+    return jax.vmap(partial(stream, length=length))(stream_seeds(key, streams))
+
+
+def stream_seeds(key: Array, streams: int) -> UInt32[Array, "streams 2"]:
+    return stored(jax.random.bits(key, (2 * streams,), jnp.uint32)).reshape(2, streams).T
+
+
+def stream(seed: UInt32[Array, " 2"], length: int) -> UInt32[Array, " length"]:
+    """Return one row of `random_bits`, for a loop that makes its own as it goes."""
+    return keyed_hash(jnp.arange(length, dtype=jnp.uint32), seed[0], seed[1])
 
 
 def keyed_hash(counter: Array, first: Array, second: Array) -> Array:

@@ -28,7 +28,7 @@ _COPIED_BYTES = 2**22
 _ALIGNED_BYTES, _ALIGNED_ROWS = 64, 16
 # Every core already has a chunk of its own, so splitting each operation across cores would only add hand-overs.
 _CPU_OPTIONS = {
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner,cse_barrier_expander",
     "xla_cpu_multi_thread_eigen": False,
     "xla_cpu_prefer_vector_width": 512,  # where the processor has it
 }

@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, Integer
 
+from jaxrl_pess.ops.arrays import lookup, max_along, min_along, stored
+
 
 def backward_induction(
     backup: Callable[[Any, Any], tuple[Any, Any]], final_values: Any, per_step: Any, horizon: int
@@ -52,13 +54,14 @@ def greedy(q: Float[Array, "S A"]) -> tuple[Float[Array, " S"], Int[Array, " S"]
     """Return each state's largest value and the lowest action that attains it. A NaN makes the value +inf."""
     chex.assert_rank(q, 2)
     # With actions as the outer axis, both reductions vectorise across states. `argmax` does not.
-    by_action, actions = q.T, jnp.arange(q.shape[1], dtype=jnp.int32)[:, None]
-    best = jnp.where(jnp.isnan(by_action), jnp.inf, by_action).max(axis=0)  # some CPU reductions would skip a NaN
+    by_action, actions = stored(q.T), jnp.arange(q.shape[1], dtype=jnp.int32)[:, None]
+    # Some CPU reductions would skip a NaN.
+    best = stored(max_along(jnp.where(jnp.isnan(by_action), jnp.inf, by_action), 0))
     # The compiler may recompute q with other rounding, so that nothing equals `best`: take the nearest. A gap's bits
     # sort as it does, and its lowest ones carry the action.
     gap = jnp.abs(best[None] - by_action).astype(jnp.float32).view(jnp.int32)
     mask = (1 << (len(actions) - 1).bit_length()) - 1
-    return best, (gap & ~mask | actions).min(axis=0) & mask
+    return best, min_along(gap & ~mask | actions, 0) & mask
 
 
 @greedy.defjvp
@@ -70,4 +73,4 @@ def _greedy_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Any, Any
 
 def value_of(q: Float[Array, "S A"], action: Integer[Array, " S"]) -> Float[Array, " S"]:
     """Return q[s, action[s]] for each state s."""
-    return jnp.where(jnp.arange(q.shape[1])[:, None] == action[None], q.T, 0).sum(axis=0)
+    return lookup(q.ravel(), jnp.arange(0, q.size, q.shape[1], dtype=action.dtype) + action)

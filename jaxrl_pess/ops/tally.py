@@ -6,50 +6,47 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Integer
 
+from jaxrl_pess.ops.arrays import lookup, stored
 from jaxrl_pess.ops.lanes import from_lanes
 
-# From this many rows, a CPU does better with a scatter for each example than with one for the whole chunk.
-_MANY_ROWS = 512
+_ONE_PLACE_A_ROW = jax.lax.ScatterDimensionNumbers((1,), (), (0,))
 
 
-def sum_by(group: Integer[Array, " n"], value: Float[Array, " n"], size: int) -> Float[Array, " groups"]:
+def sum_by(group: Integer[Array, "*rows"], value: Float[Array, "*rows"], size: int) -> Float[Array, " groups"]:
     """Return Σ value for each of `size` groups. Groups must lie in [0, size)."""
-    on_lanes = partial(jax.lax.platform_dependent, cpu=partial(_on_cpu, size=size), default=partial(_flat, size=size))
-    return from_lanes(on_lanes)(group.astype(jnp.int32), value)
+    return from_lanes(partial(_scatter, size=size))(group.astype(jnp.int32), value)
 
 
 def tally(
-    group: Integer[Array, " n"], weight: Float[Array, " n"], value: Float[Array, " n"], size: int
+    group: Integer[Array, "*rows"], weight: Float[Array, "*rows"], value: Float[Array, "*rows"], size: int
 ) -> tuple[Float[Array, " groups"], Float[Array, " groups"]]:
     """Return Σ weight and Σ weight·value for each of `size` groups. Groups must lie in [0, size)."""
-
-    def as_complex(group: Array, weight: Array, amount: Array) -> tuple[Array, Array]:
-        # A CPU scatter costs the same per row whatever it adds, so the second sum comes free.
-        sums = _on_cpu(group, jax.lax.complex(weight, amount), size)
-        return sums.real, sums.imag
-
-    def separately(group: Array, weight: Array, amount: Array) -> tuple[Array, Array]:
-        return _flat(group, weight, size), _flat(group, amount, size)
-
-    on_lanes = partial(jax.lax.platform_dependent, cpu=as_complex, default=separately)
-    return from_lanes(on_lanes)(group.astype(jnp.int32), weight, weight * value)
+    if jax.default_backend() != "cpu":
+        return sum_by(group, weight, size), sum_by(group, weight * value, size)
+    # On a CPU one scatter of two numbers is cheaper than two of one.
+    sums = sum_by(group, jax.lax.complex(weight, weight * value), size)
+    return stored(sums.real), stored(sums.imag)
 
 
-def least_by(group: Integer[Array, " n"], value: Float[Array, " n"], size: int) -> Float[Array, " groups"]:
+def least_by(group: Integer[Array, "*rows"], value: Float[Array, "*rows"], size: int) -> Float[Array, " groups"]:
     """Return the least value in each of `size` groups, or inf if there is none."""
-    return from_lanes(partial(_flat, size=size, least=True))(group.astype(jnp.int32), value)
+    return from_lanes(partial(_scatter, size=size, least=True))(group.astype(jnp.int32), value)
 
 
-def _on_cpu(group: Array, updates: Array, size: int) -> Array:
-    if len(group) == 1 or group.shape[1] < _MANY_ROWS:
-        return _flat(group, updates, size)
-    return jax.lax.map(lambda lane: _flat(lane[0], lane[1], size), (group[:, None], updates[:, None]))[:, 0]
+def spread_by(group: Integer[Array, "*rows"], values: Float[Array, " groups"]) -> Float[Array, "*rows"]:
+    """Return `values[group]`. It is faster than `lookup` where each example of a batch has values of its own."""
+    return from_lanes(lambda group, values: lookup(values.ravel(), _slots(group, values.shape[1])))(group, values)
 
 
-def _flat(group: Array, updates: Array, size: int, least: bool = False) -> Array:
+def _slots(group: Array, size: int) -> Array:
+    """Return each row's place once the groups of all lanes are laid end to end."""
+    return group + jax.lax.broadcasted_iota(group.dtype, group.shape, 0) * size
+
+
+def _scatter(group: Array, updates: Array, size: int, least: bool = False) -> Array:
     """Reduce all lanes in one scatter."""
-    lanes = len(group)
-    slot = (group + jnp.arange(lanes, dtype=jnp.int32)[:, None] * size).ravel()
-    places = jnp.full(lanes * size, jnp.inf if least else 0, updates.dtype).at[slot]
-    scatter = places.min if least else places.add
-    return scatter(updates.ravel(), mode="promise_in_bounds", wrap_negative_indices=False).reshape(lanes, size)
+    # Computed in the shape that they have, and with the scatter's last axis, the rows vectorise and are not copied.
+    slots, updates = (stored(x[..., None]).reshape(-1, 1) for x in (_slots(group, size), updates))
+    scatter, start = (jax.lax.scatter_min, jnp.inf) if least else (jax.lax.scatter_add, 0)
+    blank = jnp.full(len(group) * size, start, updates.dtype)
+    return scatter(blank, slots, updates, _ONE_PLACE_A_ROW, mode="promise_in_bounds").reshape(-1, size)
