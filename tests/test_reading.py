@@ -52,6 +52,8 @@ AS_SAVED = {
     "title": "Decisions, by episode;;;;;\n\n" + SEMICOLONS,
     "blank rows": CLEAN.replace("\nbob", "\n\n,,,,,\n  \nbob"),
     "padded": CLEAN.replace(",", " , ").replace("ill ", "ill\u00a0", 1),
+    "full width": CLEAN.replace("bob,2,ill,treat,3,0", "ｂｏｂ,２,ｉｌｌ,ｔｒｅａｔ,３,０").replace("step", "ｓｔｅｐ"),
+    "word processor": CLEAN.replace("bob", "o'b-b").replace("o'b-b", "o’b–b", 1).replace("3,well", "3,well\u200b"),
     "other names": CLEAN.replace(HEADER, "Patient ID,STAGE,Obs,Treatment,Outcome,Done"),
     "words for flags": CLEAN.replace(",0\n", ",FALSE\n").replace(",1\n", ",True\n"),
     "trailing separators": CLEAN.replace("\n", ",\n"),
@@ -88,7 +90,9 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(read, text):
         ('action,reward,note\na,1,"open\nb,2,x\nc,3,y\n', "quote"),
         ("action;reward\na;1.250\nb;3", "--decimal"),
         (with_steps("02/01/2024", "01/02/2024", "03/03/2024"), "day or the month first"),
-        (CLEAN.replace("1,ill", "1,Ill"), "both 'Ill' and 'ill'"),
+        (CLEAN.replace("1,ill", "1,Ill"), "'Ill' .column 'state', row 4. and 'ill' .column 'state', row 3."),
+        (CLEAN.replace("ill,wait", "ill,wait."), "'wait.' .column 'action', row 4. differ only"),
+        (CLEAN.replace("bob,3", "bob.,3"), "--lookalikes"),
         (CLEAN.replace("reward", "gain"), "no reward column"),
         (CLEAN.replace("state", "health"), "no state column among 'health'"),
         (CLEAN.replace("state", "Action"), "could each be the action"),
@@ -108,8 +112,9 @@ def test_bad_or_ambiguous_input_names_its_cause(read, text, message):
 
 def test_options_settle_what_is_ambiguous(read):
     assert read("action;reward\na;1.250\nb;3", decimal="comma").reward.tolist() == [1250, 3]
-    assert read(CLEAN.replace("1,ill", "1,Ill"), letter_case="ignore").num_states == 2
-    assert read(CLEAN.replace("1,ill", "1,Ill"), letter_case="keep").num_states == 3
+    assert_clean(read(CLEAN.replace("1,ill", "1,ill."), lookalikes="merge"))
+    assert read(CLEAN.replace("1,ill", "1,Ill"), lookalikes="merge").num_states == 2
+    assert read(CLEAN.replace("1,ill", "1,Ill").replace("3,well", "3,well."), lookalikes="keep").num_states == 4
     assert_clean(read(CLEAN.encode("utf-16"), encoding="utf-16"))
     assert_clean(read(CLEAN.replace("state", "health"), state="Health"))
     assert_clean(read(CLEAN.replace("terminated", "other"), short_episodes="ended"))
@@ -137,6 +142,7 @@ def test_labels_keep_their_identity(read):
     log = read("state,action,reward,next_state,done\n9007199254740993,07,0,1.0,0\n1,7,0,,1\n9007199254740992,7,0,,1")
     assert log.labels.states == [["1", "9007199254740992", "9007199254740993"]] and log.labels.actions == ["07", "7"]
     assert log.state.tolist() == [2, 0, 1] and log.next_state[0] == 0 and log.lengths.tolist() == [2, 1]
+    assert read("action,reward\nx2,0\nx²,0\nＢ,0\n.-,0\n.-.,0").labels.actions == [".-", ".-.", "Ｂ", "x2", "x²"]
 
 
 def test_states_may_be_several_columns_or_numbers(read, rng):

@@ -17,11 +17,10 @@ from jaxrl_pess.fitting.learning import AlgorithmName
 from jaxrl_pess.fitting.pipeline import BoundKind
 from jaxrl_pess.fitting.result import FILES
 from jaxrl_pess.io import read_log, read_mdp
-from jaxrl_pess.io.cells import LetterCase
-from jaxrl_pess.io.episodes import ShortEpisodes
 from jaxrl_pess.io.output import new_folder, unused_folder
-from jaxrl_pess.io.reader import KnownModelError
+from jaxrl_pess.io.reader import KnownModelError, ShortEpisodes
 from jaxrl_pess.io.states import StateKind
+from jaxrl_pess.io.table import Lookalikes
 from jaxrl_pess.report.numbers import count, number
 
 
@@ -54,7 +53,7 @@ def fit(
     states: Annotated[StateKind, reading("Whether numeric states are names or measurements.")] = "auto",
     reward_range: Annotated[tuple[float, float] | None, reading("The least and the most that a step can pay.")] = None,
     start: Annotated[str | None, reading("A known model's start state; by default the first.")] = None,
-    letter_case: Annotated[LetterCase | None, reading("Whether case tells labels apart.")] = None,
+    lookalikes: Annotated[Lookalikes | None, reading("Labels that differ only in case or a final full stop.")] = None,
     decimal: DecimalMark = None,
     encoding: TextEncoding = "utf-8",
 ) -> None:
@@ -63,7 +62,7 @@ def fit(
         **{"episode": episode, "step": step, "state": state, "action": action, "reward": reward},
         **{"next_state": next_state, "terminated": terminated, "truncated": truncated},
         **{"propensity": propensity, "probability": probability},
-        **{"decimal": decimal, "letter_case": letter_case, "encoding": encoding},
+        **{"decimal": decimal, "lookalikes": lookalikes, "encoding": encoding},
     }
     out = out or unused_folder("fit-results")
     with reporting_errors(as_json), new_folder(out, FILES if overwrite else ()) as folder:

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from jaxrl_pess.core.policy import Policy
-from jaxrl_pess.io.advice import at_steps, probabilities_at
 from jaxrl_pess.io.labels import Labels
 from jaxrl_pess.io.log import Log
 from jaxrl_pess.io.output import Coded
+from jaxrl_pess.io.rowwise import at_steps, probabilities_at
 
 _MOST_EXAMPLES = 10_000
 

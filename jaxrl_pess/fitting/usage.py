@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxrl_pess.io.advice import probabilities_at
 from jaxrl_pess.io.log import Log
+from jaxrl_pess.io.rowwise import probabilities_at
 
 _SHOWN_REGIONS, _SHOWN_ACTIONS, _SHOWN_DEPARTURES = 40, 25, 12
 _BINS, _BINNED_ENTRIES, _BLOCK_ENTRIES = 5, 8, 2**22

@@ -1,13 +1,14 @@
 """Put a table's rows in order, and find where each episode starts and how it stops."""
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from jaxrl_pess.core.status import InputError
+from jaxrl_pess.io.layout import Layout
+from jaxrl_pess.io.states import States
 from jaxrl_pess.io.table import Table
 
-ShortEpisodes = Literal["ended", "cut"]
 # A step column is a counter if at least this share of its gaps are 1.
 _COUNTING = 0.75
 
@@ -37,21 +38,60 @@ class Ordered(NamedTuple):
         return f"Episode {self.table.text(self.episode_column, self.order[position])!r}"
 
 
-def by_episode(table: Table, episode: np.ndarray, steps: list[np.ndarray], columns: tuple[str, str | None]) -> Ordered:
+def by_episode(table: Table, layout: Layout, episode: np.ndarray, steps: list[np.ndarray]) -> Ordered:
     """Order rows by episode and step. `steps` has every way to read the step column, and they must agree."""
     order, *others = [_sorted(episode, step) for step in steps or [np.arange(len(table))]]
+    rows = Ordered(table, order, np.diff(episode[order], prepend=-1) != 0, layout.episode)
+    if layout.step is None:
+        return rows
     for other in others:
-        remedy = "It could have the day or the month first, and the order depends on it. Write dates as 2024-03-31."
         if (order != other).any():
-            table.refuse(columns[1] or "", order[(order != other).argmax()], remedy)
-    rows = Ordered(table, order, np.diff(episode[order], prepend=-1) != 0, columns[0] or None)
-    if steps and (is_repeat := (np.diff(steps[0][order]) == 0) & ~rows.is_first[1:]).any():
-        at, column = int(is_repeat.argmax()), columns[1] or ""
+            remedy = "It could have the day or the month first, and the order depends on it. Write dates as 2024-03-31."
+            table.refuse(layout.step, order[(order != other).argmax()], remedy)
+    if (is_repeat := (np.diff(steps[0][order]) == 0) & ~rows.is_first[1:]).any():
+        at = int(is_repeat.argmax())
         raise InputError(
-            f"{rows.episode(at)} has {table.text(column, order[at])!r} in column {column!r} twice: in {rows.place(at)} "
-            f"and {rows.place(at + 1)}. Remove one, or name other columns with --episode and --step."
+            f"{rows.episode(at)} has {table.text(layout.step, order[at])!r} in column {layout.step!r} twice: in "
+            f"{rows.place(at)} and {rows.place(at + 1)}. Remove one, or name other columns with --episode and --step."
         )
     return rows
+
+
+def by_row_order(
+    table: Table, layout: Layout, states: States, steps: list[np.ndarray], stops: np.ndarray, horizon: int | None
+) -> tuple[Ordered, str]:
+    """Find the episodes of a table that does not name them, and say how."""
+    each_alone = Ordered(table, np.arange(len(table)), np.ones(len(table), bool), None)
+    restarts = layout.counts_steps and len(np.unique(steps[0])) < len(table)
+    has_links = layout.terminated or layout.truncated or layout.next_state or restarts
+    if not has_links and (horizon == 1 or (horizon is None and not (layout.counts_steps and layout.state))):
+        return each_alone, "Nothing links the rows, so each is a decision of its own."
+
+    order = each_alone.order if restarts else by_episode(table, layout, np.zeros(len(table), int), steps).order
+    is_first = np.append(True, stops[order][:-1])
+    if restarts:
+        is_first[1:] |= np.diff(steps[0]) <= 0
+        remedy = "An episode must start at the first step. Sort the rows, or name the episodes with --episode."
+        table.require(~is_first | (steps[0] == steps[0].min()), layout.step or "", remedy)
+    is_loose = not restarts and not (is_first[1:] | _leads_on(states, order)).all()
+    if horizon is None and not restarts and (is_loose or not stops.any()):
+        raise InputError(
+            "The rows do not say where episodes start and stop. Name the episodes with --episode, or give "
+            "--horizon: the number of steps to plan for, which is 1 if each row is a decision of its own."
+        )
+    if is_loose:
+        return each_alone, "The rows do not follow each other, so each is a transition from a possible start."
+    note = f"With no episode column, the order of the rows gives {is_first.sum():,} episodes."
+    return Ordered(table, order, is_first, None), note
+
+
+def _leads_on(states: States, order: np.ndarray) -> np.ndarray | bool:
+    """Say of each row but the last whether its next state, if it gives one, is the state of the row after it."""
+    if states.next_state is None:
+        return True
+    left, entered = states.next_state[order][:-1], states.state[order][1:]
+    is_same = left == entered if states.vectors is None else (states.vectors[left] == states.vectors[entered]).all(1)
+    return is_same | (left < 0)
 
 
 def _sorted(episode: np.ndarray, step: np.ndarray) -> np.ndarray:
@@ -60,11 +100,11 @@ def _sorted(episode: np.ndarray, step: np.ndarray) -> np.ndarray:
     return np.arange(len(episode)) if is_sorted else np.lexsort((step, episode))
 
 
-def first_count(rows: Ordered, step: np.ndarray, column: str, may_skip: bool) -> int | None:
+def first_count(rows: Ordered, step: np.ndarray, column: str | None) -> int | None:
     """Return the number at which a step column starts if it counts steps, and refuse a count that skips one."""
     step, within = step[rows.order], ~rows.is_first[1:]
     skips = (np.diff(step) != 1) & within
-    if may_skip or skips.sum() > (1 - _COUNTING) * within.sum():
+    if skips.sum() > (1 - _COUNTING) * within.sum():
         return None
     if skips.any():
         at = int(skips.argmax())
@@ -76,18 +116,10 @@ def first_count(rows: Ordered, step: np.ndarray, column: str, may_skip: bool) ->
     return int(starts[0]) if (starts == int(starts[0])).all() else None
 
 
-def check_stops(rows: Ordered, flag: np.ndarray, column: str) -> None:
+def check_stops(rows: Ordered, flag: np.ndarray, column: str | None) -> None:
     if (goes_on := flag & ~rows.is_last).any():
         at = int(goes_on.argmax())
         raise InputError(
             f"{rows.episode(at)} goes on in {rows.place(at + 1)} after column {column!r} stopped it in "
             f"{rows.place(at)}. Remove the later rows, or give them an episode of their own."
         )
-
-
-def ask_about_short(rows: Ordered, is_short: np.ndarray, horizon: int) -> InputError:
-    return InputError(
-        f"{rows.episode(int(is_short.argmax()))} stops before the horizon of {horizon} steps, and no column says why. "
-        "Give --short-episodes ended if nothing follows such episodes, or --short-episodes cut if only their logging "
-        "stopped."
-    )

@@ -1,5 +1,6 @@
 """Find the columns of a log, by the options that name them or else by their usual names."""
 
+import itertools
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -32,6 +33,11 @@ class Layout:
         return bool(self.probability and self.next_state and not self.episode)
 
     @property
+    def counts_steps(self) -> bool:
+        """Whether there is a step column, named as a count rather than a time."""
+        return self.step is not None and not names.is_one_of(self.step, names.TIMES)
+
+    @property
     def used(self) -> list[str]:
         return [column for columns in self._parts().values() for column in columns]
 
@@ -53,26 +59,20 @@ def expected_names(named: Named) -> list[str]:
 def find_layout(columns: Sequence[str], named: Named) -> Layout:
     if unknown := named.keys() - names.USUAL.keys():
         raise InputError(f"There is no option {min(unknown)!r}. Columns can be named for: {', '.join(names.USUAL)}.")
-    # A frame's saved index has no name, and the version is that of `collect`'s own files.
-    named_columns = [column for column in columns if column not in ("", "format_version")]
-    parts: dict[str, list[str]] = {}
-    for part, given in named.items():
-        if _as_list(given) == ["none"] and "none" not in columns:
-            parts[part] = []
-        elif given:
-            parts[part] = [x for wanted in _as_list(given) for x in names.named(wanted, columns, names.flag(part))]
+    parts = {part: _chosen(part, _as_list(given), columns) for part, given in named.items() if given}
     is_stateless = parts.get("state") == []
 
     def free() -> list[str]:
-        return [column for column in named_columns if not any(column in found for found in parts.values())]
+        # A frame's saved index has no name, and the version is that of `collect`'s own files.
+        taken = {"", "format_version", *itertools.chain(*parts.values())}
+        return [column for column in columns if column not in taken]
 
-    for part in names.USUAL:
-        if part == "next_state" and part not in parts:
-            later = [column for state in parts["state"] if (column := names.next_of(state, free()))]
+    for part in (part for part in names.USUAL if part not in parts):
+        if part == "next_state":
             # A usual name belongs to the usual state, not to whichever columns the user chose instead.
-            is_usual = parts["state"] and (not named.get("state") or parts["state"] == names.usual("state", columns))
-            parts[part] = later if len(later) == len(parts["state"]) else names.usual(part, free()) if is_usual else []
-        elif part not in parts:
+            is_usual = not is_stateless and (not named.get("state") or parts["state"] == names.usual("state", columns))
+            parts[part] = _next_columns(parts["state"], free(), is_usual)
+        else:
             parts[part] = names.usual(part, free())
     ids = [column for column in free() if re.search(r"(?i)(^|[\W_])id$", column)]
     counts_steps = parts["step"] and not names.is_one_of(parts["step"][0], names.TIMES)
@@ -85,6 +85,19 @@ def find_layout(columns: Sequence[str], named: Named) -> Layout:
     return Layout(
         **single, state=parts["state"], next_state=parts["next_state"], unused=free(), is_stateless=is_stateless
     )
+
+
+def _chosen(part: str, given: list[str], columns: Sequence[str]) -> list[str]:
+    if given == ["none"] and "none" not in columns:
+        return []
+    return [column for wanted in given for column in names.named(wanted, columns, names.flag(part))]
+
+
+def _next_columns(state: list[str], free: list[str], may_be_usual: bool) -> list[str]:
+    later = [found for column in state if (found := names.next_of(column, free))]
+    if len(later) == len(state):
+        return later
+    return names.usual("next_state", free) if may_be_usual else []
 
 
 def _check(parts: dict[str, list[str]], columns: Sequence[str]) -> None:

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import unicodedata
 from collections.abc import Collection, Sequence
 
 from jaxrl_pess.core.status import InputError
@@ -39,8 +40,8 @@ USUAL = {
 
 
 def plain(name: str) -> str:
-    """Drop the letter case, spaces and punctuation in which spellings of one name differ."""
-    return re.sub(r"[\W_]+", "", name).casefold()
+    """Drop the letter case, width, spaces and punctuation in which spellings of one name differ."""
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name)).casefold()
 
 
 def is_one_of(name: str, group: str) -> bool:

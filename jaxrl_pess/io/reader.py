@@ -1,22 +1,24 @@
 """Read a log of decisions from a table, and say what was inferred on the way."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import numpy as np
 
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.io import cells, episodes, names
-from jaxrl_pess.io.episodes import Ordered, ShortEpisodes
+from jaxrl_pess.io.episodes import Ordered
 from jaxrl_pess.io.labels import Labels
 from jaxrl_pess.io.layout import Layout, expected_names, find_layout
+from jaxrl_pess.io.levels import read_filled
 from jaxrl_pess.io.log import Log
 from jaxrl_pess.io.sources import Encoding, opened
 from jaxrl_pess.io.states import StateKind, States, read_states
-from jaxrl_pess.io.table import Table
+from jaxrl_pess.io.table import Decimal, Lookalikes, Table
 
+ShortEpisodes = Literal["ended", "cut"]
 _MOST_ACTIONS, _MOST_DOSES = 2**16, 256
 
 
@@ -32,8 +34,8 @@ def read_log(
     short_episodes: ShortEpisodes | None = None,
     uneven_steps: bool = False,
     states: StateKind = "auto",
-    decimal: cells.Decimal | None = None,
-    letter_case: cells.LetterCase | None = None,
+    decimal: Decimal | None = None,
+    lookalikes: Lookalikes | None = None,
     encoding: Encoding = "utf-8",
     **columns: str | Sequence[str] | None,
 ) -> Log:
@@ -51,65 +53,52 @@ def read_log(
         layout = find_layout(found.names, columns)
         if layout.is_model:
             raise KnownModelError("The table is a known model, with a probability in each row. Read it with read_mdp.")
-        table = Table(database, found, layout.used)
-        reading = _Reading(table, layout, decimal, letter_case, [layout.describe()])
+        table, notes = Table(database, found, layout.used, decimal, lookalikes), [layout.describe()]
         if totals := table.drop_totals(layout.action, layout.reward):
-            reading.notes.append(f"Left out as totals: row {', '.join(map(str, totals[:10]))}.")
+            notes.append(f"Left out as totals: row {', '.join(map(str, totals[:10]))}.")
         table.check_shape()
-        return reading.log(horizon, reward_range, short_episodes, uneven_steps, states)
+        return _Reading(table, layout, short_episodes, uneven_steps, notes).log(horizon, reward_range, states)
 
 
-@dataclass
+@dataclass(frozen=True)
 class _Reading:
     table: Table
     layout: Layout
-    decimal: cells.Decimal | None
-    letter_case: cells.LetterCase | None
-    notes: list[str] = field(default_factory=list)
+    short_episodes: ShortEpisodes | None
+    uneven_steps: bool
+    notes: list[str]
 
-    def log(
-        self, horizon: int | None, reward_range: Any, short: ShortEpisodes | None, uneven: bool, kind: StateKind
-    ) -> Log:
+    def log(self, horizon: int | None, reward_range: Any, kind: StateKind) -> Log:
         table, layout = self.table, self.layout
-        reward = cells.numbers(table, layout.reward, self.decimal)
+        reward = cells.numbers(table, layout.reward)
         reward_range = self.reward_range(reward, reward_range)
         action_names, action = self.actions()
-        states = read_states(table, layout.state, layout.next_state, kind, self.decimal, self.letter_case)
+        states = read_states(table, layout.state, layout.next_state, kind)
         ended, cut = self.flags()
-        steps, are_numbers = cells.times(table, layout.step, self.decimal) if layout.step else ([], False)
-        rows, horizon = self.order(states, steps, ended, cut, horizon)
-        counts = are_numbers and not names.is_one_of(layout.step or "", names.TIMES)
-        first_step = episodes.first_count(rows, steps[0], layout.step or "", uneven) if counts else None
-        if not layout.state and horizon > 1 and layout.unused and not layout.is_stateless:
-            raise InputError(
-                f"There is no state column among {names.listed(layout.unused)}. "
-                "Name it with --state, or give --state none if decisions depend on nothing."
-            )
+        rows, first_step = self.order(states, ended | cut, horizon)
+        horizon = self.horizon(rows, horizon)
 
         state, ended, cut = (x[rows.order] for x in (states.state, ended, cut))
-        for column, flag in ((layout.terminated, ended), (layout.truncated, cut)):
-            episodes.check_stops(rows, flag, column or "")
+        episodes.check_stops(rows, ended, layout.terminated)
+        episodes.check_stops(rows, cut, layout.truncated)
         next_state = np.where(rows.is_last, -1, np.roll(state, -1))
         if states.next_state is not None:
             next_state = np.where(states.next_state[rows.order] >= 0, states.next_state[rows.order], next_state)
-        ended = ended | self.unmarked_endings(rows, horizon, short, ended | cut, state, next_state, reward_range[0])
-
-        labels = Labels(action_names, layout.state, states.names, states.categories, layout.step, first_step)
-        propensity = self.propensities()
+        ended = ended | self.unmarked_endings(rows, horizon, ended | cut, state, next_state, reward_range[0])
         return Log(
-            state,
-            action[rows.order],
-            reward[rows.order],
-            np.where(ended, state, next_state),
-            ended,
-            rows.lengths,
-            None if propensity is None else propensity[rows.order],
-            states.size,
-            states.vectors,
-            horizon,
-            reward_range,
-            labels,
-            tuple(self.notes),
+            state=state,
+            action=action[rows.order],
+            reward=reward[rows.order],
+            next_state=np.where(ended, state, next_state),
+            terminated=ended,
+            lengths=rows.lengths,
+            propensity=self.propensities(rows),
+            num_states=states.size,
+            vectors=states.vectors,
+            horizon=horizon,
+            reward_range=reward_range,
+            labels=Labels(action_names, layout.state, states.names, states.categories, layout.step, first_step),
+            notes=tuple(self.notes),
             has_extra_state=bool((next_state[~ended] < 0).any()),
         )
 
@@ -132,85 +121,54 @@ class _Reading:
                 f"Column {column!r} has {distinct:,} different actions in {len(self.table):,} rows. Actions must be "
                 f"discrete, and at most {_MOST_ACTIONS:,}: round them to a few levels."
             )
-        labels, (action,), _ = cells.filled_labels(self.table, [column], self.letter_case)
+        labels, (action,), _ = read_filled(self.table, [column], self.table.lookalikes)
         return labels.tolist(), action
 
     def flags(self) -> tuple[np.ndarray, np.ndarray]:
-        ended, cut = (
-            cells.flags(self.table, column) if column else np.zeros(len(self.table), bool)
-            for column in (self.layout.terminated, self.layout.truncated)
-        )
+        ended, cut = cells.flags(self.table, self.layout.terminated), cells.flags(self.table, self.layout.truncated)
         # By Gym's convention `done` is set for either way of stopping.
         return ended & ~cut if names.is_one_of(self.layout.terminated or "", "done dones") else ended, cut
 
-    def propensities(self) -> np.ndarray | None:
+    def propensities(self, rows: Ordered) -> np.ndarray | None:
         if self.layout.propensity is None:
             return None
-        chance = cells.numbers(self.table, self.layout.propensity, self.decimal)
+        chance = cells.numbers(self.table, self.layout.propensity)
         remedy = "Give the logged action's probability, above 0 and at most 1; or give --propensity none."
         self.table.require((chance > 0) & (chance <= 1 + 1e-6), self.layout.propensity, remedy)
-        return np.minimum(chance, 1)
+        return np.minimum(chance, 1)[rows.order]
 
-    def order(
-        self, states: States, steps: list[np.ndarray], ended: np.ndarray, cut: np.ndarray, horizon: int | None
-    ) -> tuple[Ordered, int]:
-        """Return the rows in order, and the horizon."""
+    def order(self, states: States, stops: np.ndarray, horizon: int | None) -> tuple[Ordered, int | None]:
+        """Return the rows in order, and the number at which the step column starts if it counts steps."""
         table, layout = self.table, self.layout
+        steps, are_numbers = cells.times(table, layout.step) if layout.step else ([], False)
         if layout.episode:
-            (episode,) = cells.filled_labels(table, [layout.episode], self.letter_case).codes
-            rows = episodes.by_episode(table, episode, steps, (layout.episode, layout.step))
+            (episode,) = read_filled(table, [layout.episode], table.lookalikes).codes
+            rows = episodes.by_episode(table, layout, episode, steps)
             if not steps:
                 self.notes.append("With no step column, each episode's rows are taken in the table's order.")
         else:
-            rows = self.order_without_episodes(states, steps, ended, cut, horizon)
+            rows, note = episodes.by_row_order(table, layout, states, steps, stops, horizon)
+            self.notes.append(note)
+        if not (are_numbers and layout.counts_steps) or self.uneven_steps:
+            return rows, None
+        return rows, episodes.first_count(rows, steps[0], layout.step)
+
+    def horizon(self, rows: Ordered, horizon: int | None) -> int:
+        layout = self.layout
         if horizon is None:
             horizon = int(rows.lengths.max())
             self.notes.append(f"The horizon is {horizon:,}, the length of the longest episode.")
-        return rows, horizon
-
-    def order_without_episodes(
-        self, states: States, steps: list[np.ndarray], ended: np.ndarray, cut: np.ndarray, horizon: int | None
-    ) -> Ordered:
-        table, layout, stops = self.table, self.layout, ended | cut
-        in_order, each_alone = np.arange(len(table)), np.ones(len(table), bool)
-        is_time = names.is_one_of(layout.step or "", names.TIMES)
-        restarts = bool(steps) and not is_time and len(np.unique(steps[0])) < len(table)
-        has_links = bool(layout.terminated or layout.truncated or layout.next_state or restarts)
-        if not has_links and (horizon == 1 or (horizon is None and (is_time or not steps or not layout.state))):
-            self.notes.append("Nothing links the rows, so each is a decision of its own.")
-            return Ordered(table, in_order, each_alone, None)
-
-        order = in_order
-        if steps and not restarts:
-            order = episodes.by_episode(table, np.zeros(len(table), int), steps, ("", layout.step)).order
-        is_first = np.append(True, stops[order][:-1])
-        if restarts:
-            is_first[1:] |= np.diff(steps[0]) <= 0
-            remedy = "An episode must start at the first step. Sort the rows, or name the episodes with --episode."
-            table.require(~is_first | (steps[0] == steps[0].min()), layout.step or "", remedy)
-        is_loose = False
-        if layout.next_state and states.next_state is not None:
-            left, entered = states.next_state[order][:-1], states.state[order][1:]
-            is_same = (
-                left == entered if states.vectors is None else (states.vectors[left] == states.vectors[entered]).all(1)
-            )
-            is_loose = not restarts and not (is_same | (left < 0) | is_first[1:]).all()
-        if horizon is None and not restarts and (is_loose or not stops.any()):
+        if horizon > 1 and not layout.state and layout.unused and not layout.is_stateless:
             raise InputError(
-                "The rows do not say where episodes start and stop. Name the episodes with --episode, or give "
-                "--horizon: the number of steps to plan for, which is 1 if each row is a decision of its own."
+                f"There is no state column among {names.listed(layout.unused)}. "
+                "Name it with --state, or give --state none if decisions depend on nothing."
             )
-        if is_loose:
-            self.notes.append("The rows do not follow each other, so each is a transition from a possible start.")
-            return Ordered(table, in_order, each_alone, None)
-        self.notes.append(f"With no episode column, the order of the rows gives {is_first.sum():,} episodes.")
-        return Ordered(table, order, is_first, None)
+        return horizon
 
     def unmarked_endings(
         self,
         rows: Ordered,
         horizon: int,
-        short: ShortEpisodes | None,
         is_marked: np.ndarray,
         state: np.ndarray,
         next_state: np.ndarray,
@@ -222,13 +180,18 @@ class _Reading:
         is_short = rows.is_last & ~is_marked & np.repeat(rows.lengths < horizon, rows.lengths)
         if not is_short.any():
             return is_short
-        if short is None and not self.layout.terminated:
+        if self.short_episodes is None and not self.layout.terminated:
             # A final state in which no one ever acts is worth 0 if it is an end, but less if it is merely unknown.
             may_be_end = (
                 least_reward < 0 and np.ptp(rows.lengths) > 0 and not np.isin(next_state[is_short], state).any()
             )
             if not self.layout.next_state or may_be_end:
-                raise episodes.ask_about_short(rows, is_short, horizon)
-        meaning = "as ended" if short == "ended" else "as cut off, not ended (see --short-episodes)"
+                raise InputError(
+                    f"{rows.episode(int(is_short.argmax()))} stops before the horizon of {horizon} steps, and no "
+                    "column says why. Give --short-episodes ended if nothing follows such episodes, or "
+                    "--short-episodes cut if only their logging stopped."
+                )
+        have_ended = self.short_episodes == "ended"
+        meaning = "as ended" if have_ended else "as cut off, not ended (see --short-episodes)"
         self.notes.append(f"Episodes that stop early with no flag ({is_short.sum():,}) count {meaning}.")
-        return is_short & (short == "ended")
+        return is_short & have_ended

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.io import cells
+from jaxrl_pess.io.levels import read_filled
 from jaxrl_pess.io.table import Table
 
 StateKind = Literal["auto", "labels", "numbers"]
@@ -23,58 +24,51 @@ class States(NamedTuple):
     categories: list[list[str] | None] | None
 
 
-def read_states(
-    table: Table,
-    columns: Sequence[str],
-    next_columns: Sequence[str],
-    kind: StateKind,
-    decimal: cells.Decimal | None,
-    letter_case: cells.LetterCase | None,
-) -> States:
+def read_states(table: Table, columns: Sequence[str], next_columns: Sequence[str], kind: StateKind) -> States:
     """Read states as labels if they recur, and as vectors if they are measurements. Some are both."""
     rows = len(table)
     if not columns:
         return States(np.zeros(rows, np.int32), np.zeros(rows, np.int32), 1, [], None, None)
     kinds = [cells.kind_of(table, column) for column in columns]
-    sample = ", ".join(table.columns[column].sql for column in columns)
-    (distinct,) = table.one(
-        f"SELECT count(*) FROM (SELECT DISTINCT * FROM (SELECT {sample} FROM cells LIMIT {cells.SAMPLE_ROWS}))"
+    as_labels, as_vectors = (
+        _inferred(table, columns, kinds) if kind == "auto" else (kind == "labels", kind == "numbers")
     )
-    recur = distinct <= max(16, min(rows, cells.SAMPLE_ROWS) // 4)
-    measures = "fractions" in kinds or (not recur and len(columns) > 1 and "whole numbers" in kinds)
-    as_vectors = kind == "numbers" or (kind == "auto" and measures)
-    as_labels = not as_vectors or (kind == "auto" and recur)
 
+    # Each column is read together with its next column, whose rows then follow its own.
     sides = [[column, *next_columns[index : index + 1]] for index, column in enumerate(columns)]
     needed = [True, *([_is_given(table, next_columns)] if next_columns else [])]
-    coded = {
-        index: cells.filled_labels(table, side, letter_case, needed)
+    is_given = np.concatenate([np.broadcast_to(wanted, rows) for wanted in needed])
+    levels = {
+        index: read_filled(table, side, table.lookalikes, needed)
         for index, side in enumerate(sides)
         if as_labels or kinds[index] == "words"
     }
-    codes = [np.concatenate(each.codes) for each in coded.values()]
-    is_given = np.concatenate([np.broadcast_to(wanted, rows) for wanted in needed])
+    codes = {index: np.concatenate(each.codes) for index, each in levels.items()}
     if as_labels:
-        state, example = _combined(codes, is_given)
-        names = [each.names[code[example]].tolist() for each, code in zip(coded.values(), codes, strict=True)]
+        state, example = _combined(list(codes.values()), is_given)
+        names = [levels[index].names[code[example]].tolist() for index, code in codes.items()]
     else:
         state, example, names = np.where(is_given, np.arange(len(is_given), dtype=np.int32), -1), slice(None), None
+    next_state = state[rows:] if next_columns else None
+    if not as_vectors:
+        return States(state[:rows], next_state, int(state.max()) + 1, names, None, None)
 
-    vectors = categories = None
-    if as_vectors:
-        categories = [coded[i].names.tolist() if kinds[i] == "words" else None for i in range(len(columns))]
-        _check_size(columns, categories, rows)
-        parts = [
-            np.concatenate(coded[index].codes)[example]
-            if levels is not None
-            else np.concatenate([cells.numbers(table, x, decimal, at) for x, at in zip(side, needed, strict=True)])[
-                example
-            ]
-            for index, (side, levels) in enumerate(zip(sides, categories, strict=True))
-        ]
-        vectors = to_vectors(parts, categories)
-    count = len(vectors) if vectors is not None else int(state.max()) + 1
-    return States(state[:rows], state[rows:] if next_columns else None, count, names, vectors, categories)
+    def measured(side: list[str]) -> np.ndarray:
+        return np.concatenate([cells.numbers(table, x, at) for x, at in zip(side, needed, strict=True)])
+
+    categories = [levels[i].names.tolist() if kinds[i] == "words" else None for i in range(len(columns))]
+    _check_size(columns, categories, rows)
+    parts = [(codes[i] if kinds[i] == "words" else measured(side))[example] for i, side in enumerate(sides)]
+    return States(state[:rows], next_state, len(parts[0]), names, to_vectors(parts, categories), categories)
+
+
+def _inferred(table: Table, columns: Sequence[str], kinds: Sequence[str]) -> tuple[bool, bool]:
+    """Say whether the first rows' states can be labels, and whether they can be measurements."""
+    sample = f"SELECT {', '.join(table.columns[column].sql for column in columns)} FROM cells LIMIT {cells.SAMPLE_ROWS}"
+    (distinct,) = table.one(f"SELECT count(*) FROM (SELECT DISTINCT * FROM ({sample}))")
+    recur = distinct <= max(16, min(len(table), cells.SAMPLE_ROWS) // 4)
+    measure = "fractions" in kinds or (not recur and len(columns) > 1 and "whole numbers" in kinds)
+    return recur or not measure, measure
 
 
 def to_vectors(parts: Sequence[np.ndarray], categories: Sequence[list[str] | None]) -> np.ndarray:

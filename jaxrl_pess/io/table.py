@@ -1,12 +1,15 @@
 """The cells of a table that are needed, held in DuckDB, and how to point at one in a message."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, Literal, NamedTuple, NoReturn
 
 import numpy as np
 
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.io.database import Database
+
+Decimal = Literal["point", "comma"]
+Lookalikes = Literal["merge", "keep"]
 
 MOST_ROWS = 10**8
 _TOTAL = r"(?i)^\s*(grand |sub-?)?(totals?|sum|summe|gesamt|average|mean)\b"
@@ -35,10 +38,19 @@ class Source(NamedTuple):
 
 
 class Table:
-    """Some columns of a source, without its blank rows."""
+    """Some columns of a source, without its blank rows, and what the user said of how its cells are spelled."""
 
-    def __init__(self, database: Database, source: Source, wanted: Iterable[str]) -> None:
+    def __init__(
+        self,
+        database: Database,
+        source: Source,
+        wanted: Iterable[str],
+        decimal: Decimal | None,
+        lookalikes: Lookalikes | None = None,
+    ) -> None:
         self.database, self.source = database, source
+        self.decimal: Decimal | None = decimal
+        self.lookalikes: Lookalikes | None = lookalikes
         wanted = set(wanted)
         self.columns = {
             column.name: column._replace(sql=f"c{index}")
@@ -62,10 +74,15 @@ class Table:
     def one(self, query: str) -> tuple[Any, ...]:
         return self.database.execute(query).fetchall()[0]
 
+    def array(self, query: str) -> np.ndarray:
+        """Return the one column of a query."""
+        (column,) = self.database.execute(query).fetchnumpy().values()
+        return np.asarray(column)
+
     def fetch(self, expression: str, join: str = "") -> np.ndarray:
         """Return an expression, which must not be NULL, for every row in order."""
         if not join:
-            return np.asarray(self.database.execute(f"SELECT {expression} AS x FROM cells").fetchnumpy()["x"])
+            return self.array(f"SELECT {expression} FROM cells")
         found = self.database.execute(f"SELECT line, {expression} AS x FROM cells {join}").fetchnumpy()
         by_line = np.empty(self.lines[-1] + 1, np.asarray(found["x"]).dtype)
         by_line[found["line"]] = found["x"]
