@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 
 import jaxrl_pess as jp
 from jaxrl_pess.cli.main import app
+from jaxrl_pess.fitting import learning, splitting
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
 FORMULA, SCRIPT = "=1+1", "<script>alert(1)</script>"
@@ -82,7 +83,7 @@ def test_the_bound_is_about_the_policy_that_is_written(clinic):
 
 def test_the_policy_does_not_depend_on_held_out_episodes(clinic):
     log = jp.read_log(clinic[0] / "log.csv")
-    held = jp.fitting.pipeline._split(log, 0.5, 0)[0]
+    held = splitting.held_out(log, 0.5, 0)
     log.reward[np.repeat(held, log.lengths)] = 0
     summary = jp.fit(log).summary
     assert (summary["value"], summary["lower_bound"], summary["verdict"]) == (clinic[1]["value"], 0, "not shown")
@@ -101,6 +102,8 @@ def test_the_baselines_are_the_library_s(clinic):
     assert summary["lower_bound"] is None and "no bound is claimed" in summary["reason"]
     for algorithm, value in ((jp.PEVI(), summary["value"]), (jp.PlugIn(), summary["plug_in"]["value"])):
         assert_allclose(jp.solve(algorithm, log.task(), log.dataset()).value, value, rtol=1e-5)
+    cloned = jp.solve(jp.BehaviourCloning(), log.task(), log.dataset()).policy
+    assert_allclose(learning.cloning(learning.pair_counts(log, stationary=True)).table, cloned.table[:1], rtol=1e-5)
 
 
 def test_labels_stay_text(clinic):

@@ -13,8 +13,8 @@ from jaxrl_pess.cli.errors import reporting_errors
 from jaxrl_pess.cli.options import AsJson, DecimalMark, Overwrite, TextEncoding, column, reading
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.fitting.choices import Dynamics, EstimatorName
+from jaxrl_pess.fitting.evidence import BoundKind
 from jaxrl_pess.fitting.learning import AlgorithmName
-from jaxrl_pess.fitting.pipeline import BoundKind
 from jaxrl_pess.fitting.result import FILES
 from jaxrl_pess.io import read_log, read_mdp
 from jaxrl_pess.io.output import new_folder, unused_folder

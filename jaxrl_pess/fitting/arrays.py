@@ -15,9 +15,8 @@ from jaxrl_pess.io.log import Log
 _MOST_ROUNDED_ROWS = 2**17
 
 
-def episodes_of(log: Log, task: Task, *, completes: bool = True) -> Episodes:
-    """Return loose rows if the task is stationary, and otherwise a row of columns for each episode."""
-    log = log.completed(task.stationary) if completes else log
+def episodes_of(log: Log, task: Task) -> Episodes:
+    """Like `Episodes.of`, but if the task is stationary the rows stay loose: unpadded, and past the horizon too."""
     rows, count = log.arrays(by_step=not task.stationary), len(log.lengths)
     of_row = (log.episode if task.stationary else np.arange(count, dtype=np.int32))[:, None]
     if task.stationary and len(log) <= _MOST_ROUNDED_ROWS:

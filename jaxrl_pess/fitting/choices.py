@@ -1,4 +1,4 @@
-"""Choose the estimator, and whether steps share their dynamics, from the log alone."""
+"""Choose the estimator, whether steps share their dynamics, and β, from the log alone."""
 
 from typing import Any, Literal, NamedTuple
 
@@ -7,9 +7,18 @@ import numpy as np
 from jaxrl_pess.core.interfaces import Estimator
 from jaxrl_pess.core.module import replace
 from jaxrl_pess.core.status import InputError
-from jaxrl_pess.diagnostics.selection import LEAST_FOLDED_EPISODES, Errors, bellman_targets, prediction_errors
+from jaxrl_pess.core.task import Task
+from jaxrl_pess.diagnostics.held_out import Episodes
+from jaxrl_pess.diagnostics.selection import (
+    LEAST_FOLDED_EPISODES,
+    Errors,
+    bellman_targets,
+    cross_validated_values,
+    prediction_errors,
+)
 from jaxrl_pess.estimators import Kernel, Linear, PolynomialFeatures, Table
 from jaxrl_pess.fitting.arrays import sample_of
+from jaxrl_pess.fitting.learning import BETAS
 from jaxrl_pess.io.log import Log
 
 Dynamics = Literal["auto", "stationary", "per-step"]
@@ -45,12 +54,17 @@ def choose(log: Log, discount: float, estimator: EstimatorName | Estimator, dyna
         )
     may_vary = dynamics != "stationary" and 1 < log.horizon <= longest and (log.fits_in_steps or dynamics != "auto")
     ways = [True, False] if dynamics == "auto" and may_vary else [not may_vary]
+    first = candidates[0]._replace(stationary=ways[0], pools_evidence=ways[0])
     if len(candidates) * len(ways) == 1:
-        return candidates[0]._replace(stationary=ways[0], pools_evidence=ways[0])
+        return first
     if len(log.lengths) < LEAST_FOLDED_EPISODES:
-        note = f"Too few episodes to cross-validate: using the {candidates[0].name}, {_dynamics(ways[0])}."
-        return candidates[0]._replace(stationary=ways[0], pools_evidence=ways[0], notes=(note,))
+        note = f"Too few episodes to cross-validate: using the {first.name} estimator and {_dynamics(ways[0])}."
+        return first._replace(notes=(note,))
+    return _cross_validated(log, discount, candidates, ways)
 
+
+def _cross_validated(log: Log, discount: float, candidates: list[Choice], ways: list[bool]) -> Choice:
+    """Return the candidate that predicts best, in the better of the ways to be stationary or not."""
     sample = sample_of(log, _MOST_TABLE_ROWS if log.vectors is None else _MOST_VECTOR_ROWS, padded=True)
     best, least, drift = candidates[0]._replace(stationary=ways[0]), np.inf, 0.0
     for candidate, errors in zip(candidates, _errors(sample, discount, candidates), strict=True):
@@ -62,6 +76,15 @@ def choose(log: Log, discount: float, estimator: EstimatorName | Estimator, dyna
     note = f"Cross-validation chose {' and '.join(chosen)}."
     drifts = best.stationary and len(ways) > 1 and bool(drift > _MOST_DRIFT)
     return best._replace(pools_evidence=best.stationary and not drifts, notes=(note,))
+
+
+def choose_beta(task: Task, episodes: Episodes, estimator: Estimator) -> tuple[float, str]:
+    """Return the β of the best cross-validated value, of several the nearest to 1, and a note."""
+    if len(episodes.weight) < LEAST_FOLDED_EPISODES:
+        return 1.0, "Too few episodes to cross-validate β, so it is 1."
+    values = np.nan_to_num(cross_validated_values(task, episodes, BETAS, estimator), nan=-np.inf)
+    beta = min(np.array(BETAS)[values == values.max()].tolist(), key=lambda x: abs(x - 1))
+    return beta, f"Cross-validation chose β = {beta:g}."
 
 
 def _candidates(log: Log, estimator: EstimatorName | Estimator) -> list[Choice]:

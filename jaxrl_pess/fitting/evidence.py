@@ -1,8 +1,9 @@
 """What held-out episodes say about a policy."""
 
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
@@ -11,7 +12,7 @@ from jaxrl_pess.core.module import replace
 from jaxrl_pess.core.policy import Policy
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.diagnostics import proved_bound
-from jaxrl_pess.diagnostics.held_out import TOGETHER, HeldOut, bounds_from, resample, resampled
+from jaxrl_pess.diagnostics.held_out import TOGETHER, Episodes, HeldOut, bounds_from, resample, resampled
 from jaxrl_pess.diagnostics.importance import both_estimates
 from jaxrl_pess.diagnostics.proved import by_counts, least_mean
 from jaxrl_pess.estimators import Table
@@ -19,14 +20,13 @@ from jaxrl_pess.fitting.arrays import episodes_of, sample_of
 from jaxrl_pess.io.log import Log
 from jaxrl_pess.ops import batch
 
+BoundKind = Literal["approximate", "proved"]
+
 FAILURE_PROBABILITY = 0.05
 # With any of these, an order statistic of the draws has exactly the stated chance of being too high.
 _RESAMPLES = (399, 199, 99, 39, 19)
 _WORK = 2**32
 _MOST_SMALL_ENTRIES, _MOST_POLICY_ENTRIES, _MOST_REWEIGHTED_ROWS = 2**20, 2**25, 2**22
-
-
-_of_each = batch(resample, (None, None, None, None, 0, None), chunk=TOGETHER)
 
 
 class Bound(NamedTuple):
@@ -44,14 +44,18 @@ class Evidence:
             log = sample_of(log, _MOST_POLICY_ENTRIES // (len(log.labels.actions) * (log.horizon if stationary else 8)))
         self.key, self.log, self.estimator = key, log, estimator
         self.task: Task = log.task(discount, stationary)
-        self.episodes = jax.device_put(episodes_of(log, self.task))
+        self.completed = log.completed(stationary)
+        self.episodes = jax.device_put(episodes_of(self.completed, self.task))
+        self.has_cuts = self.episodes.cut_at is not None
         self.resamples = next((count for count in _RESAMPLES if count * self._work() <= _WORK), _RESAMPLES[-1])
 
     def estimates(self, policies: list[Any]) -> list[float]:
+        """Value some policies. On continuous states they must be one sweep's, which share their factors."""
         if not self.task.is_continuous:
             return [float(self._draws(policy, 0)[0][0]) for policy in policies]
-        stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *policies)
-        return np.asarray(_of_each(0, self.key, self.task, self.episodes, stacked, self.estimator)[0]).tolist()
+        stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *(replace(x, factored=None) for x in policies))
+        shared = policies[0].factored, self.key, self.task, self.episodes._replace(cut_at=None), self.estimator
+        return np.asarray(_estimate_each(stacked, *shared)).tolist()
 
     def approximate(self, policy: Any) -> Bound:
         found: HeldOut = bounds_from(*self._draws(policy, self.resamples), FAILURE_PROBABILITY)
@@ -68,7 +72,7 @@ class Evidence:
             def bound(chance: float) -> Array:
                 return proved_bound(task, data, policy, propensity, failure_probability=chance)
         else:
-            episodes = episodes_of(log, task, completes=False)
+            episodes = episodes_of(log, task)
 
             def bound(chance: float) -> Array:
                 return by_counts(task, episodes.rows, policy, episodes.start, episodes.weight, chance)
@@ -83,10 +87,10 @@ class Evidence:
 
     def reweighted(self, policy: Any) -> dict[str, float]:
         """Return the estimates that need propensities, if there are any and no episode was cut short."""
-        if self.log.propensity is None or self.episodes.cut_at is not None:
+        if self.log.propensity is None or self.has_cuts:
             return {}
         most = _MOST_REWEIGHTED_ROWS // (1 if self.log.vectors is None else 8 + self.log.horizon)
-        log = sample_of(self.log, most, padded=True).completed(self.task.stationary)
+        log = sample_of(self.completed, most, padded=True)
         assert log.propensity is not None
         found = both_estimates(self.task, log.arrays(by_step=True), policy, log.padded(log.propensity), self.estimator)
         return dict(zip(("weighted_importance_sampling", "doubly_robust"), map(float, found), strict=True))
@@ -106,6 +110,13 @@ class Evidence:
             return task.num_actions * (rows * width * (width + 4 * passes) + task.horizon // passes * width**3) // 16
         sums = min(rows * passes, task.horizon * task.num_pairs * task.num_states // 8)
         return 32 * rows + 2 * sums + task.horizon * task.num_pairs * (8 if isinstance(self.estimator, Table) else 256)
+
+
+def _estimate(policy: Any, factored: Any, key: Array, task: Task, episodes: Episodes, estimator: Estimator) -> Array:
+    return resample(jnp.int32(0), key, task, episodes, replace(policy, factored=factored), estimator)[0]
+
+
+_estimate_each = batch(_estimate, (0, None, None, None, None, None), chunk=TOGETHER)
 
 
 def _in_full(policy: Policy, task: Task) -> Policy:

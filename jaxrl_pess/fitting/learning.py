@@ -1,5 +1,6 @@
 """Fit the policy that was asked for, and those that it is compared with."""
 
+from operator import itemgetter
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -30,27 +31,38 @@ _LEAST_PROBABILITY = 1e-3
 
 class Learned(NamedTuple):
     chosen: Solution
-    plug_in: Solution
-    by_beta: dict[float, Solution]
+    swept: list[Solution]
+    """It starts with the plug-in, and ends with PEVI for each of `betas`."""
+    betas: list[float]
 
 
 def learn(
     key: Array, task: Task, rows: Dataset, algorithm: AlgorithmName | Algorithm, estimator: Estimator, beta: float
 ) -> Learned:
     betas = sorted({*BETAS, beta})
-    # With no penalty, and for the table no ridge, PEVI is the plug-in: one compiled program gives them all.
-    ridges = [1.0] * len(betas) + [1e-30 if isinstance(estimator, Table) else 1.0]
-    sweep = batch(_solve_with, (0, 0, None, None, None), chunk=TOGETHER if task.is_continuous else None)
-    swept = jax.device_get(sweep(np.array([*betas, 0.0]), np.array(ridges), task, rows, estimator))
-    *solutions, plug_in = (jax.tree.map(lambda x, index=index: x[index], swept) for index in range(len(ridges)))
-    by_beta, plug_in = dict(zip(betas, solutions, strict=True)), replace(plug_in, kind="estimate")
-    if algorithm in ("pevi", "plug-in"):
-        return Learned((by_beta[beta] if algorithm == "pevi" else plug_in).check(), plug_in, by_beta)
-    method = algorithm if isinstance(algorithm, Algorithm) else PSPO() if algorithm == "pspo" else CPPO()
-    solution = jax.device_get(solve(method, task, rows, key=key)).check()
-    if not hasattr(solution.policy, "advised"):
-        raise InputError("A mixture of policies cannot be written as advice. Leave out `mixture`.")
-    return Learned(replace(solution, policy=_trimmed(solution.policy)), plug_in, by_beta)
+    swept = _sweep(betas, task, rows, estimator)
+    if algorithm == "pevi":
+        chosen = swept[betas.index(beta) - len(betas)].check()
+    elif algorithm == "plug-in":
+        chosen = replace(swept[0], kind="estimate").check()
+    else:
+        method = algorithm if isinstance(algorithm, Algorithm) else PSPO() if algorithm == "pspo" else CPPO()
+        solution = jax.device_get(solve(method, task, rows, key=key)).check()
+        if not hasattr(solution.policy, "advised"):
+            raise InputError("A mixture of policies cannot be written as advice. Leave out `mixture`.")
+        chosen = replace(solution, policy=_trimmed(solution.policy))
+    return Learned(chosen, swept, betas)
+
+
+def _sweep(betas: list[float], task: Task, rows: Dataset, estimator: Estimator) -> list[Solution]:
+    """With β = 0, and for the table no ridge, PEVI is the plug-in. So one compiled program gives them all."""
+    if isinstance(estimator, Table):
+        betas, ridge, ridge_axis = [0.0, *betas], np.array([1e-30] + [1.0] * len(betas)), 0
+    else:  # with one ridge, the solves share their factorisations and widths
+        ridge, ridge_axis = 1.0, None
+    sweep = batch(_solve_with, (0, ridge_axis, None, None, None), chunk=TOGETHER if task.is_continuous else None)
+    swept = jax.device_get(sweep(np.array(betas), ridge, task, rows, estimator))
+    return [jax.tree.map(itemgetter(index), swept) for index in range(len(betas))]
 
 
 def _solve_with(beta: Array, ridge: Array, task: Task, rows: Dataset, estimator: Estimator) -> Solution:
@@ -74,7 +86,7 @@ def pair_counts(log: Log, stationary: bool) -> np.ndarray:
 
 
 def cloning(counts: np.ndarray) -> Policy:
-    """Return the policy of `BehaviourCloning`, from counts that are at hand."""
+    """Return the policy of `BehaviourCloning`, from counts that are at hand, which saves compiling its solve."""
     total = counts.sum(axis=-1, keepdims=True)
     table = counts / np.maximum(total, 1)
     return assemble(Policy, probabilities=table, actions=None, advised=total[..., 0] > 0, num_actions=table.shape[-1])
