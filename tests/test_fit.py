@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 import jaxrl_pess as jp
 from jaxrl_pess.cli.main import app
-from jaxrl_pess.fitting import learning, splitting
+from jaxrl_pess.fitting import evidence, learning, splitting
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
 FORMULA, SCRIPT = "=1+1", "<script>alert(1)</script>"
@@ -177,6 +177,15 @@ def test_cut_episodes_do_not_flatter_the_policy(rng):
     summary = jp.fit(log, short_episodes="cut").summary
     assert summary["logged_return"] < 4.2 < summary["lower_bound"] and summary["verdict"] == "not shown"
     assert_allclose(summary["logged_value"], 6, atol=0.15)
+
+
+def test_the_rest_of_a_rare_cut_episode_counts_at_its_most(rng):
+    """Rewards are 0 or 1, and the last of 200 episodes lacks its second step."""
+    rows = {"episode": np.arange(399) // 2, "action": np.zeros(399), "reward": rng.integers(2, size=399)}
+    log = jp.read_log(rows, short_episodes="cut")
+    found = evidence.Evidence(jax.random.key(0), log, 1.0, True, jp.estimators.Table())
+    assert found.episodes.cut_at is None
+    assert_allclose(np.mean(found.episodes.returns), (log.reward.sum() + 1) / 200, rtol=1e-6)
 
 
 @pytest.mark.skipif(not DATA.is_dir(), reason="the outside data sets are not here")

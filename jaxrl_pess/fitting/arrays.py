@@ -12,14 +12,15 @@ from jaxrl_pess.diagnostics.held_out import Episodes
 from jaxrl_pess.io.log import Log
 
 # Up to this size a log is padded to a power of two, so that logs of like size share their compiled programs.
-_MOST_ROUNDED_ROWS = 2**17
+# A row of features costs far more than a row of a table, so there the padding soon costs more than compiling.
+_MOST_ROUNDED_TABLE_ROWS, _MOST_ROUNDED_VECTOR_ROWS = 2**17, 2**13
 
 
 def episodes_of(log: Log, task: Task) -> Episodes:
     """Like `Episodes.of`, but if the task is stationary the rows stay loose: unpadded, and past the horizon too."""
     rows, count = log.arrays(by_step=not task.stationary), len(log.lengths)
     of_row = (log.episode if task.stationary else np.arange(count, dtype=np.int32))[:, None]
-    if task.stationary and len(log) <= _MOST_ROUNDED_ROWS:
+    if task.stationary and len(log) <= (_MOST_ROUNDED_VECTOR_ROWS if task.is_continuous else _MOST_ROUNDED_TABLE_ROWS):
         rows, of_row = _rounded_up(rows, of_row)
 
     last = log.starts + log.lengths - 1

@@ -26,6 +26,7 @@ FAILURE_PROBABILITY = 0.05
 # With any of these, an order statistic of the draws has exactly the stated chance of being too high.
 _RESAMPLES = (399, 199, 99, 39, 19)
 _WORK = 2**32
+_NEGLIGIBLE_ERRORS = 0.25
 _MOST_SMALL_ENTRIES, _MOST_POLICY_ENTRIES, _MOST_REWEIGHTED_ROWS = 2**20, 2**25, 2**22
 
 
@@ -45,8 +46,13 @@ class Evidence:
         self.key, self.log, self.estimator = key, log, estimator
         self.task: Task = log.task(discount, stationary)
         self.completed = log.completed(stationary)
-        self.episodes = jax.device_put(episodes_of(self.completed, self.task))
-        self.has_cuts = self.episodes.cut_at is not None
+        episodes = episodes_of(self.completed, self.task)
+        self.has_cuts, self.returns_at_most = episodes.cut_at is not None, _returns_at_most(self.task, episodes)
+        # Estimating the rest of cut episodes doubles the work, which is wasted where even their most hardly matters.
+        standard_error = np.std(episodes.returns) / len(log.lengths) ** 0.5
+        if np.mean(abs(self.returns_at_most - episodes.returns)) < _NEGLIGIBLE_ERRORS * standard_error:
+            episodes = episodes._replace(returns=self.returns_at_most, cut_at=None)
+        self.episodes = jax.device_put(episodes)
         self.resamples = next((count for count in _RESAMPLES if count * self._work() <= _WORK), _RESAMPLES[-1])
 
     def estimates(self, policies: list[Any]) -> list[float]:
@@ -77,10 +83,9 @@ class Evidence:
             def bound(chance: float) -> Array:
                 return by_counts(task, episodes.rows, policy, episodes.start, episodes.weight, chance)
 
-        high, cut_at = np.asarray(task.value_range()[1]), self.episodes.cut_at
-        rest = 0 if cut_at is None else (task.discount ** np.arange(len(high)) * high)[np.asarray(cut_at.step)]
-        shortfall = np.maximum(high[0] - log.returns(task.discount) - rest, 0)
-        logged_at_most = high[0] - least_mean(shortfall, np.ones(len(shortfall)), FAILURE_PROBABILITY / 2)
+        most = float(task.value_range()[1][0])
+        shortfall = np.maximum(most - self.returns_at_most, 0)
+        logged_at_most = most - least_mean(shortfall, np.ones(len(shortfall)), FAILURE_PROBABILITY / 2)
         estimate, logged = (float(x[0]) for x in self._draws(policy, 0))
         is_better = bool(bound(FAILURE_PROBABILITY / 2) > logged_at_most)
         return Bound(estimate, float(bound(FAILURE_PROBABILITY)), logged, is_better)
@@ -106,10 +111,20 @@ class Evidence:
         task, rows = self.task, len(self.log)
         passes = task.horizon if task.stationary else 1
         if task.is_continuous:
-            width = getattr(self.estimator, "rank", None) or 16
+            rows, width = self.episodes.rows.action.size, getattr(self.estimator, "rank", None) or 16  # with padding
             return task.num_actions * (rows * width * (width + 4 * passes) + task.horizon // passes * width**3) // 16
         sums = min(rows * passes, task.horizon * task.num_pairs * task.num_states // 8)
         return 32 * rows + 2 * sums + task.horizon * task.num_pairs * (8 if isinstance(self.estimator, Table) else 256)
+
+
+def _returns_at_most(task: Task, episodes: Episodes) -> np.ndarray:
+    """Return each episode's return, with the most that it could have gone on to earn if it was cut."""
+    returns = np.asarray(episodes.returns)
+    if episodes.cut_at is None:
+        return returns
+    discounts = float(task.discount) ** np.arange(task.horizon)
+    remaining = np.append(np.cumsum(discounts[::-1])[::-1], 0)
+    return returns + max(float(task.reward_range[1]), 0) * remaining[episodes.cut_at.step]
 
 
 def _estimate(policy: Any, factored: Any, key: Array, task: Task, episodes: Episodes, estimator: Estimator) -> Array:
