@@ -38,7 +38,7 @@ def study(replications=700, function=trial):
 @pytest.fixture(autouse=True)
 def small_chunks_and_no_pictures(monkeypatch):
     monkeypatch.setattr(schedule, "_MOST_ROWS", 1)
-    monkeypatch.setattr("jaxrl_pess.study.pictures.write_report", lambda results: None)
+    monkeypatch.setattr("jaxrl_pess.study.page.write_report", lambda results: None)
 
 
 @pytest.fixture(scope="module")

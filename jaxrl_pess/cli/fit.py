@@ -17,7 +17,7 @@ from jaxrl_pess.fitting.evidence import BoundKind
 from jaxrl_pess.fitting.learning import AlgorithmName
 from jaxrl_pess.fitting.result import FILES
 from jaxrl_pess.io import read_log, read_mdp
-from jaxrl_pess.io.output import new_folder, unused_folder
+from jaxrl_pess.io.output import first_folder, new_folder
 from jaxrl_pess.io.reader import KnownModelError, ShortEpisodes
 from jaxrl_pess.io.states import StateKind
 from jaxrl_pess.io.table import Lookalikes
@@ -64,7 +64,7 @@ def fit(
         **{"propensity": propensity, "probability": probability},
         **{"decimal": decimal, "lookalikes": lookalikes, "encoding": encoding},
     }
-    out = out or unused_folder("fit-results")
+    out = out or first_folder("fit-results", lambda folder: not folder.exists())
     with reporting_errors(as_json), new_folder(out, FILES if overwrite else ()) as folder:
         settings: Any = {"algorithm": algorithm, "dynamics": dynamics, "estimator": estimator, "beta": _beta(beta)}
         try:

@@ -1,6 +1,5 @@
 """jaxrl-pess study"""
 
-import itertools
 import json
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,6 +10,7 @@ from jaxrl_pess.cli import compiler
 from jaxrl_pess.cli.errors import reporting_errors
 from jaxrl_pess.cli.options import AsJson
 from jaxrl_pess.core.status import InputError
+from jaxrl_pess.io.output import first_folder
 from jaxrl_pess.report.numbers import count, number, percent
 from jaxrl_pess.study import Results, Study
 from jaxrl_pess.study.spec import named_studies
@@ -34,7 +34,7 @@ def study(
     compiler.configure()
     with reporting_errors(as_json):
         loaded = Study.from_toml(spec, replications)
-        out = out or _default_folder(loaded)
+        out = out or first_folder("study-results", lambda folder: _can_hold(folder, loaded))
         try:
             results = _run_with_progress(loaded, out, scheduler)
         except (KeyboardInterrupt, SystemExit, OSError):
@@ -50,16 +50,11 @@ def study(
         typer.echo(f"Results are in {out}; open {out / 'report.html'}")
 
 
-def _default_folder(loaded: Study) -> Path:
-    """Return the first of study-results, study-results-2, ... that is free or holds this study."""
-
-    def suits(folder: Path) -> bool:
-        try:
-            return conflict(folder, loaded.plan) is None
-        except InputError:
-            return False
-
-    return next(filter(suits, (Path("study-results" + f"-{n}" * (n > 1)) for n in itertools.count(1))))
+def _can_hold(folder: Path, loaded: Study) -> bool:
+    try:
+        return conflict(folder, loaded.plan) is None
+    except InputError:
+        return False
 
 
 def _run_with_progress(loaded: Study, out: Path, scheduler: str | None) -> Results:

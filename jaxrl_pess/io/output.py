@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,10 +18,10 @@ from jaxrl_pess.io import database as sql
 _FORMULA = r"^\s*[=+\-@]"
 
 
-def unused_folder(stem: str) -> Path:
-    """Return the first of `stem`, `stem-2`, `stem-3`, ... that does not exist."""
+def first_folder(stem: str, suits: Callable[[Path], bool]) -> Path:
+    """Return the first of `stem`, `stem-2`, `stem-3`, ... that suits."""
     names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
-    return next(path for path in map(Path, names) if not path.exists())
+    return next(filter(suits, map(Path, names)))
 
 
 def _beside(target: Path) -> Path:

@@ -49,13 +49,12 @@ def plan_of(
         cells = [dict(zip(axes, labels, strict=True)) for labels in itertools.product(*(x for x, _ in chosen))]
         groups.append(Group(cells, _Swept(trial, tuple(axes), tuple(alike for _, alike in chosen)), {}))
 
-    traces = [group.footprint().traced for group in groups]
-    measures = [name for traced in traces for name in traced.out_info if name not in ("ok", "status")]
+    measures = [name for group in groups for name in group.measures if name not in ("ok", "status")]
     main = main or ("suboptimality" if "suboptimality" in measures else next(iter(measures), "ok"))
     if main not in measures:
         raise InputError(f"The trial returns no measure {main!r} to summarise; it has {sorted(set(measures))}.")
     identity = {"seed": seed, "axes": [[name, *values] for name, values in labelled.items()]}
-    identity["trial"] = _digest(traces, [group.trial for group in groups])
+    identity["trial"] = _digest(groups)
     name = getattr(trial, "__name__", "trial")
     return Plan(name, seed, replications, groups, identity, list(axes)[-1:], main, plot=plot)
 
@@ -92,7 +91,7 @@ def _measures(result: Any, axes: tuple[str, ...]) -> dict[str, Array]:
     return {name: jnp.asarray(value) for name, value in found.items()}
 
 
-def _digest(traces: list[Any], trials: list[Any]) -> str:
+def _digest(groups: list[Group]) -> str:
     """Hash what the trials compute and every array that they use, so that an edit to the code is noticed."""
     digest = hashlib.sha256()
 
@@ -109,10 +108,10 @@ def _digest(traces: list[Any], trials: list[Any]) -> str:
                 if hasattr(inner, "eqns"):
                     add_constants(inner)
 
-    for traced in traces:
+    for traced in (group.footprint().traced for group in groups):
         # Only the operations and their types: the text of a jaxpr also has addresses and paths.
         digest.update(re.sub(r" at 0x\w+| at /\S+", "", str(traced.jaxpr)).encode())
         digest.update(str(list(traced.out_info)).encode())
         add_constants(traced.jaxpr)
-    add_arrays(jax.tree.leaves(trials))
+    add_arrays(jax.tree.leaves([group.trial for group in groups]))
     return digest.hexdigest()

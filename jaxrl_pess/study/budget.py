@@ -16,10 +16,9 @@ _LIVE_ARRAYS, _SUMMARY_BYTES = 6, 40
 
 def check_memory(plan: Plan, computes_here: bool) -> None:
     memory, device = psutil.virtual_memory().total, jax.local_devices()[0]
-    rows = plan.replications * len(plan.cells)
-    if rows * _SUMMARY_BYTES > memory:
+    if (needed := plan.rows * _SUMMARY_BYTES) > memory:
         raise InputError(
-            f"Summarising {rows:,} result rows needs about {_size(rows * _SUMMARY_BYTES)} of memory, and there is "
+            f"Summarising {plan.rows:,} result rows needs about {_size(needed)} of memory, and there is "
             f"{_size(memory)}. Use fewer replications or cells."
         )
     on_cpu = device.platform == "cpu"
@@ -34,9 +33,9 @@ def check_memory(plan: Plan, computes_here: bool) -> None:
 
 
 def check_disk(plan: Plan, rows_left: int, folder: Path) -> None:
-    row = max(sum(x.dtype.itemsize for x in group.footprint().traced.out_info.values()) for group in plan.groups)
+    row = max(sum(x.dtype.itemsize for x in group.measures.values()) for group in plan.groups)
     # Rows are held as chunks, as results.parquet, and for a while in between.
-    needed, free = row * rows_left + 2 * (row + 8) * plan.replications * len(plan.cells), shutil.disk_usage(folder).free
+    needed, free = row * rows_left + 2 * (row + 8) * plan.rows, shutil.disk_usage(folder).free
     if needed > free:
         raise InputError(
             f"The results need about {_size(needed)} of disk, and {folder} has {_size(free)} free. "

@@ -21,7 +21,7 @@ from jaxrl_pess.core.module import as_pytree, replace
 from jaxrl_pess.core.policy import Policy, for_task
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.diagnostics import visitation
-from jaxrl_pess.study.methods import Setting, method_from
+from jaxrl_pess.study.methods import Context, method_from
 from jaxrl_pess.study.settings import Part, call_named
 from jaxrl_pess.study.worlds import World
 
@@ -82,7 +82,7 @@ def _adaptive(world: World, *, rounds: int = 4, epsilon: float = 0.3, learner: P
     mdp, share, uniform = world.mdp, inputs.as_share("epsilon", epsilon), envs.uniform(world.mdp)
 
     def draw(key: Array, episodes: int) -> Dataset:
-        method = method_from(learner or {"name": "plug-in"}, Setting(world, episodes), "learner")
+        method = method_from(learner or {"name": "plug-in"}, Context(world, episodes), "learner")
 
         solve_key = jax.random.fold_in(key, np.uint32(2**32 - 2))
 

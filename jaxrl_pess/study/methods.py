@@ -21,7 +21,7 @@ from jaxrl_pess.study.settings import Part, call_named, call_with, take
 from jaxrl_pess.study.worlds import World
 
 
-class Setting(NamedTuple):
+class Context(NamedTuple):
     """What an algorithm's settings may depend on."""
 
     world: World
@@ -39,12 +39,12 @@ class Method(NamedTuple):
     task: Task
 
 
-def _pevi(setting: Setting, *, estimator: Part | None = None, beta: float = 1.0, ridge: float = 1.0) -> Algorithm:
-    return PEVI(estimator_from(estimator, setting.world), beta=beta, ridge=ridge)
+def _pevi(context: Context, *, estimator: Part | None = None, beta: float = 1.0, ridge: float = 1.0) -> Algorithm:
+    return PEVI(estimator_from(estimator, context.world), beta=beta, ridge=ridge)
 
 
 def _paper_pevi(
-    setting: Setting,
+    context: Context,
     *,
     estimator: Part | None = None,
     beta: float | Part | None = None,
@@ -52,29 +52,29 @@ def _paper_pevi(
     penalty: Part | None = None,
     split: bool | None = None,
 ) -> Algorithm:
-    regression = estimator_from(estimator, setting.world)
-    ridge = call_with(_kernel_ridge, ridge, "ridge", setting) if isinstance(ridge, dict) else ridge
-    beta = call_named(_BETAS, beta, "beta", setting, regression, ridge or 1.0) if isinstance(beta, dict) else beta
+    regression = estimator_from(estimator, context.world)
+    ridge = call_with(_kernel_ridge, ridge, "ridge", context) if isinstance(ridge, dict) else ridge
+    beta = call_named(_BETAS, beta, "beta", context, regression, ridge or 1.0) if isinstance(beta, dict) else beta
     part = None if penalty is None else call_named(PENALTIES, penalty, "penalty")
     return PEVI.paper(regression, beta=beta, ridge=ridge, penalty=part, split=split)
 
 
-def _refined(setting: Setting, *, failure_probability: float = 0.05) -> Algorithm:
-    if not setting.world.is_hard_instance:
+def _refined(context: Context, *, failure_probability: float = 0.05) -> Algorithm:
+    if not context.world.is_hard_instance:
         raise InputError('it is only for the hard-instance environment. Use "pevi".')
     return RefinedPEVI(failure_probability)
 
 
-def _plug_in(setting: Setting, *, estimator: Part | None = None) -> Algorithm:
-    return PlugIn(estimator_from(estimator, setting.world))
+def _plug_in(context: Context, *, estimator: Part | None = None) -> Algorithm:
+    return PlugIn(estimator_from(estimator, context.world))
 
 
-def _cloning(setting: Setting) -> Algorithm:
+def _cloning(context: Context) -> Algorithm:
     return BehaviourCloning()
 
 
 def _pspo(
-    setting: Setting,
+    context: Context,
     *,
     model: Part | None = None,
     iterations: int = 100,
@@ -83,12 +83,12 @@ def _pspo(
     mixture: bool = False,
 ) -> Algorithm:
     return PSPO(
-        model_from(model, setting.world), iterations=iterations, step_size=step_size, draws=draws, mixture=mixture
+        model_from(model, context.world), iterations=iterations, step_size=step_size, draws=draws, mixture=mixture
     )
 
 
 def _paper_pspo(
-    setting: Setting,
+    context: Context,
     *,
     iterations: int,
     step_size: float,
@@ -97,31 +97,31 @@ def _paper_pspo(
     mixture: bool = False,
 ) -> Algorithm:
     return PSPO.paper(
-        model_from(model, setting.world), iterations=iterations, step_size=step_size, draws=draws, mixture=mixture
+        model_from(model, context.world), iterations=iterations, step_size=step_size, draws=draws, mixture=mixture
     )
 
 
-def _one_sample(setting: Setting, *, model: Part | None = None) -> Algorithm:
-    return OneSample(model_from(model, setting.world))
+def _one_sample(context: Context, *, model: Part | None = None) -> Algorithm:
+    return OneSample(model_from(model, context.world))
 
 
 def _policy_gradient(
-    setting: Setting, *, model: Part | None = None, iterations: int = 100, step_size: float | None = None
+    context: Context, *, model: Part | None = None, iterations: int = 100, step_size: float | None = None
 ) -> Algorithm:
-    return PolicyGradient(model_from(model, setting.world), iterations=iterations, step_size=step_size)
+    return PolicyGradient(model_from(model, context.world), iterations=iterations, step_size=step_size)
 
 
 def _on_confidence_set(kind: Callable[..., Algorithm]) -> Callable[..., Algorithm]:
     def build(
-        setting: Setting, *, model: Part | None = None, radius: float | None = None, failure_probability: float = 0.05
+        context: Context, *, model: Part | None = None, radius: float | None = None, failure_probability: float = 0.05
     ) -> Algorithm:
-        return kind(model_from(model, setting.world), radius, failure_probability=failure_probability)
+        return kind(model_from(model, context.world), radius, failure_probability=failure_probability)
 
     return build
 
 
 def _paper_cppo(
-    setting: Setting,
+    context: Context,
     *,
     model: Part | None = None,
     radius: float | None = None,
@@ -129,7 +129,7 @@ def _paper_cppo(
     failure_probability: float = 0.05,
 ) -> Algorithm:
     return CPPO.paper(
-        model_from(model, setting.world), radius, constant=constant, failure_probability=failure_probability
+        model_from(model, context.world), radius, constant=constant, failure_probability=failure_probability
     )
 
 
@@ -150,12 +150,12 @@ ALGORITHMS: dict[str, Callable[..., Algorithm]] = {
 }
 
 
-def method_from(entry: Part, setting: Setting, where: str) -> Method:
+def method_from(entry: Part, context: Context, where: str) -> Method:
     """Build an entry's algorithm. Two settings, which every entry takes, say what it is told."""
     admissible, rest = take(entry, "admissible")
     rewards, rest = take(rest, "rewards")
     told = {name: value for name, value in (("admissible", admissible), ("rewards", rewards)) if value is not None}
-    return Method(call_named(ALGORITHMS, rest, where, setting), call_with(_task, told, where, setting.world))
+    return Method(call_named(ALGORITHMS, rest, where, context), call_with(_task, told, where, context.world))
 
 
 def _task(world: World, *, admissible: bool = False, rewards: Literal["known", "learned"] | None = None) -> Task:
@@ -170,14 +170,14 @@ def _task(world: World, *, admissible: bool = False, rewards: Literal["known", "
 
 
 def _linear_beta(
-    setting: Setting, estimator: Estimator | None, _: float, *, constant: float = 1.0, failure_probability: float = 0.05
+    context: Context, estimator: Estimator | None, _: float, *, constant: float = 1.0, failure_probability: float = 0.05
 ) -> float:
     options: Any = {"constant": constant, "failure_probability": failure_probability}
-    return float(theory.linear_beta(_dimension(setting, estimator), setting.task.horizon, setting.episodes, **options))
+    return float(theory.linear_beta(_dimension(context, estimator), context.task.horizon, context.episodes, **options))
 
 
 def _kernel_beta(
-    setting: Setting,
+    context: Context,
     estimator: Estimator | None,
     ridge: float,
     *,
@@ -187,14 +187,14 @@ def _kernel_beta(
     failure_probability: float = 0.05,
 ) -> float:
     options: Any = {"constant": constant, "failure_probability": failure_probability}
-    sizes = setting.task.horizon, setting.episodes
+    sizes = context.task.horizon, context.episodes
     return float(
-        theory.kernel_beta(spectrum, decay, *sizes, ridge=ridge, dimension=_dimension(setting, estimator), **options)
+        theory.kernel_beta(spectrum, decay, *sizes, ridge=ridge, dimension=_dimension(context, estimator), **options)
     )
 
 
 def _kernel_ridge(
-    setting: Setting,
+    context: Context,
     *,
     spectrum: theory.Spectrum,
     decay: float,
@@ -203,15 +203,15 @@ def _kernel_ridge(
     failure_probability: float = 0.05,
 ) -> float:
     options: Any = {"growth": growth, "constant": constant, "failure_probability": failure_probability}
-    return float(theory.kernel_ridge(spectrum, decay, setting.task.horizon, setting.episodes, **options))
+    return float(theory.kernel_ridge(spectrum, decay, context.task.horizon, context.episodes, **options))
 
 
 _BETAS: dict[str, Callable[..., float]] = {"linear": _linear_beta, "kernel": _kernel_beta}
 
 
-def _dimension(setting: Setting, estimator: Estimator | None) -> int:
+def _dimension(context: Context, estimator: Estimator | None) -> int:
     """Return the length of the estimator's inputs: for the table, the number of pairs."""
-    env: Any = setting.world.env
+    env: Any = context.world.env
     if not isinstance(estimator, FeatureEstimator):
         return env.task.num_pairs
     if not callable(estimator.features):

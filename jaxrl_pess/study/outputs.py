@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxrl_pess.io import database as sql
 from jaxrl_pess.io.output import copy, new_file, write_records
+from jaxrl_pess.study.plan import Plan, axes_of
 from jaxrl_pess.study.results import ROWS, Results
 from jaxrl_pess.study.store import FORMAT_VERSION, Store
 from jaxrl_pess.study.summary import summarise
@@ -16,13 +17,14 @@ _TABLES = ("summary", "measures", "paired", "slopes")
 
 def write_all(store: Store) -> dict[str, Any]:
     """Each file appears whole, and the manifest says `complete` only once all have."""
-    from jaxrl_pess.study.pictures import write_report  # Matplotlib is slow to import
+    from jaxrl_pess.study.page import write_report  # Matplotlib is slow to import
 
     store.write_manifest()
+    types = _measure_types(store.plan)
     with new_file(store.folder / ROWS, overwrite=True) as scratch:
-        names = _write_rows(store, scratch)
+        _write_rows(store, types, scratch)
     results = Results(store.folder, store.record)
-    store.record |= summarise(results, names) | {"plot": store.plan.plot}
+    store.record |= summarise(results, list(types)) | {"plot": store.plan.plot}
     for name in _TABLES:
         if rows := [row | {"format_version": FORMAT_VERSION} for row in store.record[name]]:
             with new_file(store.folder / f"{name}.csv", overwrite=True) as scratch:
@@ -33,37 +35,46 @@ def write_all(store: Store) -> dict[str, Any]:
     return store.record
 
 
-def _write_rows(store: Store, path: Path) -> list[str]:
-    """Write the rows by group, replication and cell, and return the names of their measures."""
-    plan, kinds = store.plan, {}
-    for group in plan.groups:
-        for name, info in group.footprint().traced.out_info.items():
-            kinds[name] = np.promote_types(kinds.get(name, info.dtype), info.dtype)
-    names = sorted(kinds, key=lambda name: (name != plan.main, name))
+def _measure_types(plan: Plan) -> dict[str, np.dtype]:
+    """Return a type for each measure that holds it in every group, the main measure first."""
+    return {
+        name: np.result_type(*(group.measures[name].dtype for group in plan.groups if name in group.measures))
+        for name in sorted(plan.measures, key=lambda name: (name != plan.main, name))
+    }
 
+
+def _write_rows(store: Store, types: dict[str, np.dtype], path: Path) -> None:
+    """Write the rows by group, replication and cell."""
+    cells, axes = store.plan.cells, axes_of(store.plan.cells)
     with sql.connect(memory="600MB", spill_in=store.folder) as database:
-        first_cell = 0
-        for index, group in enumerate(plan.groups):
-            for start, columns in store.read(index):
-                replication, cell = np.indices(next(iter(columns.values())).shape, np.int32)
-                arrays = {"cell": first_cell + cell, "replication": start + replication, "ok": _ok(columns, plan.main)}
-                arrays |= {f"m{names.index(x)}": column.astype(kinds[x]) for x, column in columns.items()}
-                blanks = {f"m{i}": np.zeros(0, kinds[name]) for i, name in enumerate(names)}
-                if not index and not start:
-                    database.register("blank", {name: x.ravel()[:0] for name, x in (arrays | blanks).items()})
-                    database.execute("CREATE TABLE trials AS FROM blank")
-                database.register("chunk", {name: np.ascontiguousarray(x).ravel() for name, x in arrays.items()})
-                database.execute("INSERT INTO trials BY NAME FROM chunk")
-            first_cell += len(group.cells)
-
-        axes = Results(store.folder, store.record).axes
+        _load_trials(database, store, types)
         for index, axis in enumerate(axes):
-            database.execute(f"SET VARIABLE axis{index} = {sql.values([cell.get(axis) for cell in plan.cells])}")
+            database.execute(f"SET VARIABLE axis{index} = {sql.values([cell.get(axis) for cell in cells])}")
         selected = [f"getvariable('axis{index}')[cell + 1] AS {sql.name(axis)}" for index, axis in enumerate(axes)]
-        main, *others = (f"m{index} AS {sql.name(name)}" for index, name in enumerate(names) if name != "ok")
+        main, *others = (f"m{index} AS {sql.name(name)}" for index, name in enumerate(types) if name != "ok")
         query = f"SELECT {', '.join([*selected, 'replication', main, 'ok', *others])} FROM trials"
         copy(database, query, path, ".parquet", f", KV_METADATA {{format_version: '{FORMAT_VERSION}'}}")
-    return names
+
+
+def _load_trials(database: sql.Database, store: Store, types: dict[str, np.dtype]) -> None:
+    """Fill the table `trials` a chunk at a time. Its measures are m0, m1, ..., as a user's names could be any."""
+    alias = {name: f"m{index}" for index, name in enumerate(types)}
+    every = {"cell": np.int32, "replication": np.int32, "ok": bool} | {alias[name]: types[name] for name in types}
+    database.register("blank", {column: np.zeros(0, kind) for column, kind in every.items()})
+    database.execute("CREATE TABLE trials AS FROM blank")
+    first_cell = 0
+    for index, group in enumerate(store.plan.groups):
+        for start, columns in store.read(index):
+            replication, cell = np.indices(next(iter(columns.values())).shape, np.int32)
+            arrays = {
+                "cell": first_cell + cell,
+                "replication": start + replication,
+                "ok": _ok(columns, store.plan.main),
+            }
+            arrays |= {alias[name]: column.astype(types[name]) for name, column in columns.items()}
+            database.register("chunk", {name: np.ascontiguousarray(x).ravel() for name, x in arrays.items()})
+            database.execute("INSERT INTO trials BY NAME FROM chunk")
+        first_cell += len(group.cells)
 
 
 def _ok(columns: dict[str, np.ndarray], main: str) -> np.ndarray:

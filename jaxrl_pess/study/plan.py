@@ -34,6 +34,11 @@ class Group(NamedTuple):
     def footprint(self) -> Footprint:
         return footprint(_replicate, np.uint32(0), np.uint32(0), self.trial)
 
+    @property
+    def measures(self) -> dict[str, Any]:
+        """The shape and type of each measure. Tracing for them finds what cannot run, before anything has."""
+        return self.footprint().traced.out_info
+
     def run(self, seed: int, start: int, count: int) -> Columns:
         replications = _one_by_one if self._fills_a_cpu() else _together
         return jax.device_get(
@@ -81,6 +86,18 @@ class Plan:
     @property
     def cells(self) -> list[Cell]:
         return [cell for group in self.groups for cell in group.cells]
+
+    @property
+    def rows(self) -> int:
+        return self.replications * len(self.cells)
+
+    @property
+    def measures(self) -> list[str]:
+        return list(dict.fromkeys(name for group in self.groups for name in group.measures))
+
+
+def axes_of(cells: list[Cell]) -> list[str]:
+    return list(dict.fromkeys(axis for cell in cells for axis in cell))
 
 
 def check_size(seed: int, replications: int, cells: int) -> None:

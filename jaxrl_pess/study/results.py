@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.io import database as sql
-from jaxrl_pess.study.plan import Cell
+from jaxrl_pess.study.plan import Cell, axes_of
 from jaxrl_pess.study.store import read_manifest
 
 ROWS = "results.parquet"
@@ -21,7 +21,8 @@ class Results:
     folder: Path
     record: dict[str, Any] = field(repr=False)
     """What `study.json` holds: the manifest, and the lists `summary`, `measures`, `paired` and `slopes`."""
-    keeps_alive: Any = field(default=None, repr=False)
+    _temporary_folder: Any = field(default=None, repr=False)
+    """Held so that the folder lasts as long as the results."""
 
     @cached_property
     def cells(self) -> list[Cell]:
@@ -29,7 +30,7 @@ class Results:
 
     @cached_property
     def axes(self) -> list[str]:
-        return list(dict.fromkeys(name for cell in self.cells for name in cell))
+        return axes_of(self.cells)
 
     @property
     def summary(self) -> list[dict[str, Any]]:
@@ -55,11 +56,11 @@ class Results:
             [part.reshape(count, -1).T for part in np.split(flat, count * np.cumsum(sizes[:-1], dtype=int))]
         )
 
-    def plot(self, **picture: Any) -> Any:
+    def plot(self, **settings: Any) -> Any:
         """Return a Matplotlib figure. The options are those of a spec's `plot`."""
-        from jaxrl_pess.study.pictures import figure_of
+        from jaxrl_pess.study.figure import figure_of  # Matplotlib is slow to import
 
-        return figure_of(self, picture)
+        return figure_of(self, settings)
 
     @property
     def _rows(self) -> str:

@@ -70,7 +70,7 @@ class Here:
 class Schedule:
     def __init__(self, plan: Plan, missing: list[tuple[int, int, int]]) -> None:
         self._plan, self._missing, self._sizes = plan, deque(Chunk(*gap) for gap in missing), {}
-        self.rows, self.rows_left = plan.replications * len(plan.cells), sum(map(self._rows, self._missing))
+        self.rows_left = sum(map(self._rows, self._missing))
 
     def run(self, workers: Workers) -> Iterator[Done]:
         began, running = time.perf_counter(), 0

@@ -2,6 +2,8 @@
 
 import itertools
 import tomllib
+from collections.abc import Iterator
+from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -12,17 +14,17 @@ from jaxrl_pess.core.collect import check_log_size
 from jaxrl_pess.core.module import as_pytree
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.ops import keys
-from jaxrl_pess.study import view
+from jaxrl_pess.study import plot_settings
 from jaxrl_pess.study.alike import sorted_by_shape
-from jaxrl_pess.study.drawing import Logs, drawing
-from jaxrl_pess.study.loggers import BEHAVIOURS
+from jaxrl_pess.study.loggers import BEHAVIOURS, Logger
+from jaxrl_pess.study.logs import Logs, log_source
 from jaxrl_pess.study.measures import DIAGNOSTICS
-from jaxrl_pess.study.methods import ALGORITHMS, Setting, method_from
+from jaxrl_pess.study.methods import ALGORITHMS, Context, method_from
 from jaxrl_pess.study.plan import Cell, Group, Plan, check_size
 from jaxrl_pess.study.settings import Part, call_named, call_with, one_of, plain, take
-from jaxrl_pess.study.sweeps import Variant, column_names, describe, variants
+from jaxrl_pess.study.sweeps import SettingPath, Variant, column_names, labelled_variants
 from jaxrl_pess.study.trial import Trial, behaviour_value, optimal_value
-from jaxrl_pess.study.worlds import ENVIRONMENTS
+from jaxrl_pess.study.worlds import ENVIRONMENTS, World
 
 # A swept setting cannot have the name of a measure.
 _MEASURES = {"radius", "value", "estimate", "episodes"}
@@ -47,10 +49,10 @@ def load(source: str, replications: int | None = None) -> Plan:
         raise InputError(f"{file.name} is not valid TOML: {error}.") from None
     if replications is not None:
         table = take(table, "replications")[1] | {"replications": replications}
-    return call_with(_build, table, file.name, Path(file.name).stem, text)
+    return call_with(_plan, table, file.name, Path(file.name).stem, text)
 
 
-def _build(
+def _plan(
     name: str,
     text: str,
     *,
@@ -69,62 +71,57 @@ def _build(
         raise InputError("give an env, a behaviour, an algorithm, and distinct, positive numbers of episodes.")
     if rollouts < 2:
         raise InputError(f"rollouts is {rollouts}; a standard error needs at least 2.")
-    worlds = _labelled("env", env, ENVIRONMENTS, len(env) > 1)
-    loggers = _labelled("behaviour", behaviour, BEHAVIOURS, len(behaviour) > 1)
-    methods = _labelled("algorithm", algorithms, ALGORITHMS, True)
+    worlds = labelled_variants("env", env, ENVIRONMENTS, is_axis=len(env) > 1)
+    loggers = labelled_variants("behaviour", behaviour, BEHAVIOURS, is_axis=len(behaviour) > 1)
+    methods = labelled_variants("algorithm", algorithms, ALGORITHMS, is_axis=True)
     check_size(seed, replications, len(worlds) * len(loggers) * len(episodes) * len(methods))
-    paths = list(dict.fromkeys(path for variant in (*methods, *worlds, *loggers) for path in variant.swept))
-    columns = column_names(paths, _MEASURES)
+    columns = column_names([*methods, *worlds, *loggers], _MEASURES)
+    grid = _Grid(worlds, loggers, methods, episodes, columns, diagnostics or [], seed, rollouts, logs)
 
-    def cell_of(*chosen: Variant) -> Cell:
-        return {columns[path]: value for variant in chosen for path, value in variant.swept.items()}
-
-    groups = []
-    for of_world in worlds:
-        world = call_named(ENVIRONMENTS, of_world.entry, "env", jax.random.key(seed))
-        check_log_size(rollouts, world.env.task.horizon)
-        optimal = optimal_value(world.env)
-        for of_logger in loggers:
-            logger = call_named(BEHAVIOURS, of_logger.entry, "behaviour", world)
-            measures = [as_pytree(call_named(DIAGNOSTICS, x, "diagnostic", world, logger)) for x in diagnostics or []]
-            logged = behaviour_value(keys(seed, 1)[0], world.env, logger.policy)
-            for size in episodes:
-                built = [method_from(method.entry, Setting(world, size), "algorithm") for method in methods]
-                indices, alike = zip(*sorted_by_shape(built), strict=True)
-                cells = [
-                    cell_of(methods[i], of_world, of_logger) | {"episodes": size} for i in itertools.chain(*indices)
-                ]
-                draw = drawing(logs, world, logger, size, built, needs_steps=bool(measures))
-                trial = Trial(world.env, draw, list(alike), optimal, logged, measures, rollouts)
-                groups.append(Group(cells, trial, {"optimal_value": optimal, "behaviour_value": logged}))
-
-    given = {"env": env, "behaviour": behaviour, "algorithms": algorithms, "diagnostics": diagnostics or []}
-    identity = _normal(given) | {"episodes": episodes, "seed": seed, "rollouts": rollouts, "logs": logs}
-    compared = [columns[path] for path in paths if path[0] == "algorithm"]
-    picture = call_with(view.picture, plot or {}, "plot")
-    return Plan(name, seed, replications, groups, identity, compared, "suboptimality", text, picture)
+    entries = {"env": env, "behaviour": behaviour, "algorithms": algorithms, "diagnostics": diagnostics or []}
+    identity = _normal(entries) | {"episodes": episodes, "seed": seed, "rollouts": rollouts, "logs": logs}
+    compared = [column for path, column in columns.items() if path[0] == "algorithm"]
+    picture = plot_settings.checked(plot)
+    return Plan(name, seed, replications, list(grid.groups()), identity, compared, "suboptimality", text, picture)
 
 
-def _labelled(axis: str, entries: list[Part], choices: dict[str, Any], is_axis: bool) -> list[Variant]:
-    """Return every variant of some entries, with the paths of its swept settings under `axis`."""
-    found, seen = [], set()
-    for entry in entries:
-        label, settings = take(entry, "label")
-        names = take(settings, "name")[0]
-        for variant in variants(settings):
-            name, swept = take(variant.entry, "name")[0], {(axis, *path): x for path, x in variant.swept.items()}
-            if is_axis or isinstance(names, list):
-                spelled = {"name": name and one_of(name, choices, f"{axis} cannot be")} | take(settings, "name")[1]
-                swept = {(axis,): describe(spelled) if label is None else str(label)} | swept
-                swept.pop((axis, "name"), None)
-            if (key := frozenset(swept.items())) in seen:
-                called = swept.get((axis,), describe(variant.entry))
-                raise InputError(
-                    f"two {axis}s are called {called!r}, with the same lists. Remove one, or give a label."
-                )
-            seen.add(key)
-            found.append(Variant(variant.entry, swept))
-    return found
+@dataclass(frozen=True)
+class _Grid:
+    """A spec with its lists expanded."""
+
+    worlds: list[Variant]
+    loggers: list[Variant]
+    methods: list[Variant]
+    episodes: list[int]
+    columns: dict[SettingPath, str]
+    diagnostics: list[Part]
+    seed: int
+    rollouts: int
+    logs: Logs
+
+    def groups(self) -> Iterator[Group]:
+        """Yield a group for each world, logger and size. Its methods share their logs."""
+        for of_world in self.worlds:
+            world = call_named(ENVIRONMENTS, of_world.entry, "env", jax.random.key(self.seed))
+            check_log_size(self.rollouts, world.env.task.horizon)
+            optimal = optimal_value(world.env)
+            for of_logger in self.loggers:
+                logger = call_named(BEHAVIOURS, of_logger.entry, "behaviour", world)
+                yield from self._by_size(world, logger, optimal, self._cell(of_world) | self._cell(of_logger))
+
+    def _by_size(self, world: World, logger: Logger, optimal: float, shared: Cell) -> Iterator[Group]:
+        measures = [as_pytree(call_named(DIAGNOSTICS, x, "diagnostic", world, logger)) for x in self.diagnostics]
+        logged = behaviour_value(keys(self.seed, 1)[0], world.env, logger.policy)
+        for size in self.episodes:
+            methods = [method_from(method.entry, Context(world, size), "algorithm") for method in self.methods]
+            indices, alike = zip(*sorted_by_shape(methods), strict=True)
+            cells = [self._cell(self.methods[i]) | shared | {"episodes": size} for i in itertools.chain(*indices)]
+            draw = log_source(self.logs, world, logger, size, methods, needs_steps=bool(measures))
+            trial = Trial(world.env, draw, list(alike), optimal, logged, measures, self.rollouts)
+            yield Group(cells, trial, {"optimal_value": optimal, "behaviour_value": logged})
+
+    def _cell(self, variant: Variant) -> Cell:
+        return {self.columns[path]: value for path, value in variant.swept.items()}
 
 
 def _normal(value: Any) -> Any:
@@ -134,8 +131,8 @@ def _normal(value: Any) -> Any:
             plain(key): plain(x) if plain(key) == "name" and isinstance(x, str) else _normal(x)
             for key, x in value.items()
         }
-    return list(map(_normal, value)) if isinstance(value, list) else value if isinstance(value, int) else _text(value)
-
-
-def _text(value: Any) -> Any:
-    return int(value) if isinstance(value, float) and value.is_integer() else str(value)
+    if isinstance(value, list):
+        return list(map(_normal, value))
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return value if isinstance(value, int) else str(value)

@@ -109,14 +109,15 @@ class Store:
                     logging.getLogger("jaxrl_pess").warning(f"{path} is damaged or foreign, and is computed again.")
                     path.replace(path.with_suffix(".damaged"))
                     continue
-                gaps, reached = [*gaps, (group, reached, start)] if reached < start else gaps, stop
+                gaps.append((group, reached, start))
+                reached = stop
             if reached > self.plan.replications:
                 raise InputError(
                     f"{self.folder} has reached {reached:,} replications already. "
                     "Ask for at least as many, or choose another --out."
                 )
-            gaps += [(group, reached, self.plan.replications)] * (reached < self.plan.replications)
-        return gaps
+            gaps.append((group, reached, self.plan.replications))
+        return [(group, start, stop) for group, start, stop in gaps if start < stop]
 
     def begin(self) -> None:
         """Call this before adding rows."""

@@ -6,13 +6,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from jaxrl_pess.study import budget, outputs, spec, view
+from jaxrl_pess.study import budget, outputs, plot_settings, spec
 from jaxrl_pess.study.axes import Axes, plan_of
 from jaxrl_pess.study.cluster import OnCluster
-from jaxrl_pess.study.plan import Plan
+from jaxrl_pess.study.plan import Plan, axes_of
 from jaxrl_pess.study.results import Results
 from jaxrl_pess.study.schedule import Here, Schedule
-from jaxrl_pess.study.settings import call_with
 from jaxrl_pess.study.store import opened
 
 
@@ -43,7 +42,7 @@ class Study:
         main: str | None = None,
         plot: dict[str, Any] | None = None,
     ) -> None:
-        self.plan = plan_of(trial, axes or {}, replications, seed, main, call_with(view.picture, plot or {}, "plot"))
+        self.plan = plan_of(trial, axes or {}, replications, seed, main, plot_settings.checked(plot))
 
     @staticmethod
     def from_toml(source: str | os.PathLike, replications: int | None = None) -> "Study":
@@ -68,7 +67,7 @@ class Study:
         """
         scratch = tempfile.TemporaryDirectory(prefix="jaxrl-pess-") if folder is None else None
         plan, path = self.plan, Path(scratch.name if scratch else folder or "")
-        view.check_picture(plan)
+        plot_settings.resolved(plan.plot, axes_of(plan.cells), plan.measures)  # a typo stops it before any work
         budget.check_memory(plan, computes_here=client is None)
         with opened(path, plan) as store:
             schedule = Schedule(plan, store.missing())
@@ -76,9 +75,9 @@ class Study:
                 budget.check_disk(plan, schedule.rows_left, path)
                 store.begin()
                 with Here(plan) if client is None else OnCluster(plan, client) as workers:
-                    on_progress(schedule.rows - schedule.rows_left, schedule.rows)
+                    on_progress(plan.rows - schedule.rows_left, plan.rows)
                     for done in schedule.run(workers):
                         store.save(done.chunk, done.columns, done.device)
-                        on_progress(schedule.rows - schedule.rows_left, schedule.rows)
+                        on_progress(plan.rows - schedule.rows_left, plan.rows)
             record = outputs.write_all(store)
         return Results(path, record, scratch)

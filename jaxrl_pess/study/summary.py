@@ -28,13 +28,13 @@ def summarise(results: Results, names: list[str]) -> dict[str, Any]:
     main = results.values(record["main"])
     main[~is_ok] = np.nan
     facts = [{x: group[x] for x in group if x != "cells"} for group in record["groups"] for _ in group["cells"]]
-    shares = {(key_of(row, results.axes), row["measure"]): row["mean"] for row in measures}
+    shares = {(coordinates(row, results.axes), row["measure"]): row["mean"] for row in measures}
     summary = [
         cell
         | {"replications": len(ok), "failures": int((~ok).sum())}
         | _interval(kept := values[~np.isnan(values)])
         | {"worst_5_percent": _worst(kept)}
-        | {name: shares.get((key_of(cell, results.axes), name)) for name in _SHARES if name in names}
+        | {name: shares.get((coordinates(cell, results.axes), name)) for name in _SHARES if name in names}
         | fact
         for cell, values, ok, fact in zip(cells, main, is_ok, facts, strict=True)
     ]
@@ -48,7 +48,7 @@ def summarise(results: Results, names: list[str]) -> dict[str, Any]:
     }
 
 
-def key_of(cell: Cell, axes: list[str]) -> tuple[Any, ...]:
+def coordinates(cell: Cell, axes: list[str]) -> tuple[Any, ...]:
     return tuple(cell.get(axis) for axis in axes)
 
 
@@ -61,22 +61,17 @@ def grouped(rows: list[Any], key: Callable[[Any], Any]) -> dict[Any, list[Any]]:
 
 def label_of(cell: Cell, axes: list[str]) -> str:
     """Name a cell by some of its axes: a label stands alone, and a number follows its axis."""
-    known = [(axis, cell[axis]) for axis in axes if cell.get(axis) is not None]
-    return ", ".join(
-        x
-        if isinstance(x, str)
-        else f"{axis} = {x:,}"
-        if type(x) is int
-        else f"{axis} = {x:g}"
-        if type(x) is float
-        else f"{axis} = {x}"
-        for axis, x in known
-    )
+    return ", ".join(_named(axis, cell[axis]) for axis in axes if cell.get(axis) is not None)
+
+
+def _named(axis: str, value: Any) -> str:
+    formats: dict[type, str] = {int: ",", float: "g"}
+    return value if isinstance(value, str) else f"{axis} = {value:{formats.get(type(value), '')}}"
 
 
 def _paired(cells: list[Cell], main: np.ndarray, context: list[str]) -> Iterator[Row]:
     """Compare each cell with the first that has the same data, replication by replication."""
-    for first, *others in grouped(list(range(len(cells))), lambda index: key_of(cells[index], context)).values():
+    for first, *others in grouped(list(range(len(cells))), lambda index: coordinates(cells[index], context)).values():
         versus = label_of(cells[first], [axis for axis in cells[first] if axis not in context])
         for other in others:
             difference = main[other].astype(float) - main[first]
@@ -87,7 +82,7 @@ def _paired(cells: list[Cell], main: np.ndarray, context: list[str]) -> Iterator
 def _slopes(cells: list[Cell], main: np.ndarray, series: list[str]) -> Iterator[Row]:
     """Fit log mean against log episodes where the mean is above 0, with an interval by the delta method."""
     sized = [index for index, cell in enumerate(cells) if type(cell.get("episodes")) is int and cell["episodes"] > 0]
-    for indices in grouped(sized, lambda index: key_of(cells[index], series)).values():
+    for indices in grouped(sized, lambda index: coordinates(cells[index], series)).values():
         whole = np.all([np.isfinite(main[index]) for index in indices], axis=0)
         means = {index: mean for index in indices if whole.any() and (mean := main[index][whole].mean(dtype=float)) > 0}
         if len(means) < 2:

@@ -2,11 +2,14 @@
 
 import itertools
 import math
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.study.plan import MOST_CELLS
-from jaxrl_pess.study.settings import Part, plain, take
+from jaxrl_pess.study.settings import Part, one_of, plain, take
+
+SettingPath = tuple[str, ...]
 
 # These settings are lists already, so only a list of lists sweeps them; and these are never swept.
 _LISTS, _AS_GIVEN = ("means", "shares"), ("probabilities", "options")
@@ -14,11 +17,33 @@ _LISTS, _AS_GIVEN = ("means", "shares"), ("probabilities", "options")
 
 class Variant(NamedTuple):
     entry: Any
-    swept: dict[tuple[str, ...], Any]
+    swept: dict[SettingPath, Any]
     """The value of each setting that was a list, by its path."""
 
 
-def variants(entry: Part) -> list[Variant]:
+def labelled_variants(axis: str, entries: list[Part], choices: Collection[str], *, is_axis: bool) -> list[Variant]:
+    """Return every variant of some entries, with the paths of its swept settings under `axis`."""
+    found, seen = [], set()
+    for entry in entries:
+        label, settings = take(entry, "label")
+        names = take(settings, "name")[0]
+        for variant in _variants(settings):
+            name, swept = take(variant.entry, "name")[0], {(axis, *path): x for path, x in variant.swept.items()}
+            if is_axis or isinstance(names, list):
+                spelled = {"name": name and one_of(name, choices, f"{axis} cannot be")} | take(settings, "name")[1]
+                swept = {(axis,): describe(spelled) if label is None else str(label)} | swept
+                swept.pop((axis, "name"), None)
+            if (key := frozenset(swept.items())) in seen:
+                called = swept.get((axis,), describe(variant.entry))
+                raise InputError(
+                    f"two {axis}s are called {called!r}, with the same lists. Remove one, or give a label."
+                )
+            seen.add(key)
+            found.append(Variant(variant.entry, swept))
+    return found
+
+
+def _variants(entry: Part) -> list[Variant]:
     options = [_options(plain(key), value) for key, value in entry.items()]
     if not 1 <= (count := math.prod(map(len, options))) <= MOST_CELLS:
         raise InputError(f"the lists of {describe(entry)} give {count:,} cells; give from 1 to {MOST_CELLS:,}.")
@@ -35,7 +60,7 @@ def _options(key: str, value: Any) -> list[Variant]:
     if key in _AS_GIVEN or not isinstance(value, list | dict):
         return [Variant(value, {})]
     if isinstance(value, dict):
-        return [Variant(entry, {(key, *path): x for path, x in swept.items()}) for entry, swept in variants(value)]
+        return [Variant(entry, {(key, *path): x for path, x in swept.items()}) for entry, swept in _variants(value)]
     if key in _LISTS:
         is_swept = any(isinstance(item, list) for item in value)
         return [Variant(item, {(key,): describe(item)}) for item in value] if is_swept else [Variant(value, {})]
@@ -56,8 +81,9 @@ def describe(value: Any) -> str:
     return " ".join(filter(None, [describe(name) if isinstance(name, str) else "", details and f"({details})"]))
 
 
-def column_names(paths: list[tuple[str, ...]], taken: set[str]) -> dict[tuple[str, ...], str]:
+def column_names(variants: list[Variant], taken: set[str]) -> dict[SettingPath, str]:
     """Call each swept setting by its own name, or by its path if that name is in use."""
+    paths = list(dict.fromkeys(path for variant in variants for path in variant.swept))
     lasts = [path[-1].replace("-", "_") for path in paths]
     return {
         path: last if lasts.count(last) == 1 and last not in taken else "_".join(path).replace("-", "_")

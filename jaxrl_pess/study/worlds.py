@@ -51,13 +51,8 @@ def _random(
     noise: NoiseName = "none",
 ) -> World:
     _check_size(states, actions, 1 if stationary else horizon)
-    options: Any = {
-        "concentration": concentration,
-        "stationary": stationary,
-        "discount": discount,
-        "noise": _noise(noise),
-    }
-    return World(envs.random_tabular(key, states, actions, horizon, **options))
+    options: Any = {"concentration": concentration, "stationary": stationary, "discount": discount}
+    return World(envs.random_tabular(key, states, actions, horizon, noise=_noise(noise), **options))
 
 
 def _linear(
@@ -73,13 +68,8 @@ def _linear(
     noise: NoiseName = "none",
 ) -> World:
     _check_size(max(states, dimension), actions, 1 if stationary else horizon)
-    options: Any = {
-        "concentration": concentration,
-        "stationary": stationary,
-        "discount": discount,
-        "noise": _noise(noise),
-    }
-    return World(*envs.random_linear(key, states, actions, dimension, horizon, **options))
+    options: Any = {"concentration": concentration, "stationary": stationary, "discount": discount}
+    return World(*envs.random_linear(key, states, actions, dimension, horizon, noise=_noise(noise), **options))
 
 
 def _bandit(key: Array, *, means: list[float], noise: NoiseName = "gaussian") -> World:

@@ -42,29 +42,33 @@ class _Counts(Module):
         return self.count(key, self.episodes, self.pooled, self.way)
 
 
-def drawing(logs: Logs, world: World, logger: Logger, episodes: int, methods: list[Method], needs_steps: bool) -> Any:
+def log_source(
+    logs: Logs, world: World, logger: Logger, episodes: int, methods: list[Method], needs_steps: bool
+) -> Callable[[Array], Dataset]:
     """Return a pytree that maps a key to a log."""
     env, rows = world.env, episodes * logger.rows_per_episode * world.env.task.horizon
-    if not isinstance(env, MDP) or logger.draw_counts is None or any(map(_splits, methods)):
-        if logs == "counts":
-            raise InputError(
-                'logs = "counts" needs an MDP, a fixed policy or "pulls" or "every-pair", and no split into folds.'
-            )
-    elif logs != "episodes":
+    if isinstance(env, MDP) and logger.draw_counts is not None and not any(map(_splits, methods)):
         pools = all(not isinstance(method.algorithm, PaperPEVI | RefinedPEVI) for method in methods)
         pooled = env.task.stationary and pools and not needs_steps and logger.policy is not None
-        is_direct = counting.can_draw_counts(env) and rows > _ROWS_PER_COUNT * counting.cells_of(env, pooled=False)
-        # Other methods than these see more of a reward's distribution than two values can stand for.
-        is_exact = counting.can_draw_counts(env) or all(isinstance(x.algorithm, FittedIteration) for x in methods)
-        cells = counting.cells_of(env, pooled)
-        if logs == "counts" or (
-            is_exact and rows >= max(_LEAST_COUNTED_ROWS, 2 * cells) and cells <= counting.MOST_CELLS
-        ):
+        if logs == "counts" or (logs == "auto" and _counts_pay(env, rows, pooled, methods)):
             if episodes >= counting.MOST_EPISODES:
                 raise InputError(f"{episodes:,} episodes are above the limit of {counting.MOST_EPISODES - 1:,}.")
+            is_direct = counting.can_draw_counts(env) and rows > _ROWS_PER_COUNT * counting.cells_of(env, pooled=False)
             return _Counts(logger.draw_counts, episodes, pooled, "direct" if is_direct else "streamed")
+    elif logs == "counts":
+        raise InputError(
+            'logs = "counts" needs an MDP, a fixed policy or "pulls" or "every-pair", and no split into folds.'
+        )
     check_log_size(episodes * logger.rows_per_episode, env.task.horizon)
     return _Episodes(logger.draw, episodes)
+
+
+def _counts_pay(mdp: MDP, rows: int, pooled: bool, methods: list[Method]) -> bool:
+    """Say whether counts are much smaller than the rows, and give every method the same result."""
+    # Other methods than these see more of a reward's distribution than two values can stand for.
+    is_exact = counting.can_draw_counts(mdp) or all(isinstance(x.algorithm, FittedIteration) for x in methods)
+    cells = counting.cells_of(mdp, pooled)
+    return is_exact and rows >= max(_LEAST_COUNTED_ROWS, 2 * cells) and cells <= counting.MOST_CELLS
 
 
 def _splits(method: Method) -> bool:

@@ -1,0 +1,50 @@
+"""A study's page, and the figures that it shows."""
+
+import base64
+import io
+from collections.abc import Iterator
+from typing import Any
+
+from jaxrl_pess.io.output import new_file
+from jaxrl_pess.report.page import write_page
+from jaxrl_pess.study import plot_settings
+from jaxrl_pess.study.figure import SHARES, figure_of, in_words, measures_of, numeric_axes
+from jaxrl_pess.study.results import Results
+
+_MOST_TABLE_ROWS = 300
+
+
+def write_report(results: Results) -> None:
+    """Write `plot.png` and `report.html`."""
+    record, pictures = results.record, [(heading, _png(results, plot)) for heading, plot in _plots(results)]
+    with new_file(results.folder / "plot.png", overwrite=True) as scratch:
+        scratch.write_bytes(pictures[0][1])
+    contents = {
+        "axes": results.axes,
+        "pictures": [(heading, base64.b64encode(picture).decode()) for heading, picture in pictures],
+        "most_rows": _MOST_TABLE_ROWS,
+        "others": [row for row in record["measures"] if row["measure"] not in (record["main"], *results.summary[0])],
+    }
+    with new_file(results.folder / "report.html", overwrite=True) as scratch:
+        write_page(scratch, "study.html", record | contents)
+
+
+def _plots(results: Results) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yield the heading and settings of the study's own plot, and then of those that show what it leaves out."""
+    record, measures = results.record, measures_of(results)
+    own = plot_settings.resolved(record["plot"], results.axes, measures)
+    axes = {name: own[name] for name in plot_settings.AXIS_SETTINGS if name in own}
+    yield "", own
+    if "y" in own and "panels" not in own:
+        yield "The mean, the tail and the risk", axes
+    if record["slopes"] and not own.get("log_y"):
+        yield "Rates, with fitted slopes", axes | {"x": "episodes", "y": [record["main"]], "log_y": True}
+    if "x" not in own:
+        yield from ((f"Against {in_words(axis)}", {"x": axis}) for axis in numeric_axes(results)[1:])
+    if bounds := [name for name in measures if name in SHARES and name != "worse_than_logger"]:
+        yield "How often bounds hold", axes | {"y": bounds[:1] if "panels" in own else bounds}
+
+
+def _png(results: Results, plot: dict[str, Any]) -> bytes:
+    figure_of(results, plot).savefig(buffer := io.BytesIO(), dpi=120, format="png")
+    return buffer.getvalue()
