@@ -124,6 +124,35 @@ def test_act_applies_the_policy_and_keeps_silent_elsewhere(clinic):
     assert "'step' is '3' in row 2" in command("act", folder / "out", folder / "late.csv").stderr
 
 
+def test_act_loses_none_of_the_table_s_columns(clinic):
+    table = clinic[0] / "notes.csv"
+    table.write_text("state,note,Note,advice\nnew,a,b,mine\n")
+    header, row = command("act", clinic[0] / "out", table, "--step", 0).stdout.splitlines()
+    assert row.startswith("new,a,b,mine,,,no advice") and header.split(",")[3] == "input.advice"
+    table.write_text("state,note,note\nnew,a,b\n")
+    assert "2 columns are called 'note'" in command("act", clinic[0] / "out", table, "--step", 0).stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--start", 0], "--start is for a known model"),
+        (["--state", "action"], "'action' is taken by --state"),
+        (["--reward-range", 1, 0], "the least first"),
+    ],
+)
+def test_an_option_that_cannot_apply_is_refused(options, message, clinic, tmp_path):
+    result = command("fit", clinic[0] / "log.csv", "--out", tmp_path, *options)
+    assert result.exit_code == 2 and message in result.stderr
+
+
+def test_collect_hands_gymnasium_its_own_settings(tmp_path):
+    pytest.importorskip("gymnasium")
+    options = "--set", "is_slippery=False", "--epsilon", 0, "--episodes", 20, "--horizon", 6
+    assert command("collect", "FrozenLake-v1", "--out", tmp_path / "log.csv", *options).exit_code == 0
+    assert jp.read_log(tmp_path / "log.csv").returns().tolist() == [1] * 20
+
+
 def test_results_are_replaced_only_on_request_and_never_by_a_failure(clinic, tmp_path):
     log, out = clinic[0] / "log.csv", tmp_path / "out"
     fitted(log, out)

@@ -1,5 +1,6 @@
 """jaxrl-pess collect"""
 
+import contextlib
 import json
 import re
 import tomllib
@@ -16,7 +17,7 @@ from jaxrl_pess.core.status import InputError
 from jaxrl_pess.io.output import new_file, write_table
 from jaxrl_pess.study.loggers import BEHAVIOURS
 from jaxrl_pess.study.sample import log_columns
-from jaxrl_pess.study.settings import call_named
+from jaxrl_pess.study.settings import Part, call_named, one_of
 from jaxrl_pess.study.worlds import ENVIRONMENTS
 
 
@@ -26,11 +27,12 @@ def collect(
     episodes: Annotated[int, typer.Option(help="How many to log.")] = 1000,
     horizon: Annotated[int | None, typer.Option(help="The most steps in an episode.")] = None,
     epsilon: Annotated[
-        float | None, typer.Option(help="How often the logger acts at random: 0.3. ICU-Sepsis has its clinicians.")
+        float | None,
+        typer.Option(help="How often the logger acts at random; by default 0.3, or on ICU-Sepsis its clinicians."),
     ] = None,
     settings: Annotated[
         list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="A setting of the environment, as in a study."),
+        typer.Option("--set", metavar="KEY=VALUE", help="A setting of the environment, such as states=10. Repeatable."),
     ] = None,
     seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Draws the model and the log.")] = 0,
     overwrite: Overwrite = False,
@@ -39,9 +41,8 @@ def collect(
     """Write a simulated log, with a row for each decision."""
     compiler.configure()
     with reporting_errors(as_json), new_file(out, overwrite) as file:
-        entry = {"name": "gymnasium", "id": env, "horizon": 100} if re.search(r"-v\d+$", env) else {"name": env}
-        entry |= dict(map(_setting, settings or [])) | ({} if horizon is None else {"horizon": horizon})
-        world = call_named(ENVIRONMENTS, entry, "the environment", jax.random.key(seed))
+        given = dict(map(_setting, settings or [])) | ({} if horizon is None else {"horizon": horizon})
+        world = call_named(ENVIRONMENTS, _environment(env, given), "the environment", jax.random.key(seed))
         behaviour: Any = {"name": "epsilon-optimal", "epsilon": 0.3 if epsilon is None else epsilon}
         behaviour = {"name": "clinicians"} if epsilon is None and world.clinicians else behaviour
         columns = log_columns(seed, world, call_named(BEHAVIOURS, behaviour, "the logger", world), episodes)
@@ -51,11 +52,22 @@ def collect(
     typer.echo(json.dumps(written) if as_json else f"Wrote {rows:,} decisions in {episodes:,} episodes to {out}")
 
 
+def _environment(name: str, settings: dict[str, Any]) -> Part:
+    """Return a study's entry for an environment. Of a Gymnasium id's settings, the unknown go to `gymnasium.make`."""
+    if not re.search(r"-v\d+$", name):
+        complaint = "The environment is a Gymnasium id such as FrozenLake-v1, or a built-in one, and cannot be"
+        return settings | {"name": one_of(name, ENVIRONMENTS, complaint)}
+    own = {key: value for key, value in settings.items() if key in ("horizon", "discount", "options")}
+    options = {key: value for key, value in settings.items() if key not in own}
+    return {"name": "gymnasium", "id": name, "horizon": 100, "options": options} | own
+
+
 def _setting(text: str) -> tuple[str, Any]:
+    """Read a value as TOML, where a word needs no quotes, a list no brackets, and True may have its capital."""
     key, equals, value = text.partition("=")
     if not equals:
         raise InputError(f"--set is {text!r}; give KEY=VALUE, such as states=10.")
-    try:
-        return key.strip(), tomllib.loads(f"value = {value}")["value"]
-    except tomllib.TOMLDecodeError:
-        return key.strip(), value
+    for spelling in (value, value.lower(), f"[{value}]"):
+        with contextlib.suppress(tomllib.TOMLDecodeError):
+            return key.strip(), tomllib.loads(f"value = {spelling}")["value"]
+    return key.strip(), value

@@ -33,7 +33,9 @@ def fit(
     dynamics: Annotated[Dynamics, typer.Option(help="Whether all steps share their dynamics.")] = "auto",
     estimator: Annotated[EstimatorName, typer.Option(help="How to generalise over states.")] = "auto",
     beta: Annotated[str, typer.Option(help="The multiplier on PEVI's penalty, or auto.", metavar="NUMBER")] = "1",
-    holdout: Annotated[float | None, typer.Option(help="The share of episodes kept for the bound: 0.5.")] = None,
+    holdout: Annotated[
+        float | None, typer.Option(help="The share of episodes kept for the bound; by default half.")
+    ] = None,
     bound: Annotated[BoundKind, typer.Option(help="A proved bound is much lower.")] = "approximate",
     seed: Annotated[int, typer.Option(help="Draws the split.")] = 0,
     overwrite: Overwrite = False,
@@ -58,31 +60,37 @@ def fit(
     encoding: TextEncoding = "utf-8",
 ) -> None:
     """Learn what to do from a log of past decisions, how sure that is, and where the log cannot say."""
-    shared: Any = {
-        **{"episode": episode, "step": step, "state": state, "action": action, "reward": reward},
-        **{"next_state": next_state, "terminated": terminated, "truncated": truncated},
-        **{"propensity": propensity, "probability": probability},
-        **{"decimal": decimal, "lookalikes": lookalikes, "encoding": encoding},
-    }
+    reader: Any = dict(episode=episode, step=step, state=state, action=action, reward=reward, next_state=next_state)
+    reader |= dict(terminated=terminated, truncated=truncated, propensity=propensity, probability=probability)
+    reader |= dict(horizon=horizon, decimal=decimal, lookalikes=lookalikes, encoding=encoding)
+    of_logs: Any = dict(
+        states=states, reward_range=reward_range, short_episodes=short_episodes, uneven_steps=uneven_steps
+    )
+    settings: Any = dict(algorithm=algorithm, dynamics=dynamics, estimator=estimator, holdout=holdout, bound=bound)
     out = out or first_folder("fit-results", lambda folder: not folder.exists())
     with reporting_errors(as_json), new_folder(out, FILES if overwrite else ()) as folder:
-        settings: Any = {"algorithm": algorithm, "dynamics": dynamics, "estimator": estimator, "beta": _beta(beta)}
+        settings |= dict(beta=_beta(beta), discount=discount, seed=seed)
         try:
-            given: Any = {"reward_range": reward_range, "short_episodes": short_episodes, "uneven_steps": uneven_steps}
-            rows = read_log(log, horizon=horizon, states=states, **given, **shared)
+            rows = read_log(log, **reader, **of_logs)
         except KnownModelError:
-            if horizon is None:
-                raise InputError(
-                    "The table is a known model. Give --horizon, the number of steps to plan for."
-                ) from None
-            compiler.configure()
-            with jax.enable_x64(True):
-                fitted = fitting.plan_known(read_mdp(log, horizon, discount=discount, start=start, **shared))
+            fitted = _planned(log, discount=discount, start=start, **reader)
         else:
+            if start is not None:
+                raise InputError(
+                    "--start is for a known model. A log's policy is valued from where its episodes start."
+                )
             compiler.configure(is_brief=algorithm in ("pevi", "plug-in") and compiler.is_brief(len(rows), rows.horizon))
-            fitted = fitting.fit(rows, discount=discount, holdout=holdout, bound=bound, seed=seed, **settings)
+            fitted = fitting.fit(rows, **settings)
         fitted.write_into(folder)
     typer.echo(json.dumps(fitted.summary) if as_json else _described(fitted.summary, out))
+
+
+def _planned(model: Path, horizon: int | None, **options: Any) -> fitting.Fitted:
+    if horizon is None:
+        raise InputError("The table is a known model. Give --horizon, the number of steps to plan for.") from None
+    compiler.configure()
+    with jax.enable_x64(True):
+        return fitting.plan_known(read_mdp(model, horizon, **options))
 
 
 def _beta(text: str) -> float | str:
@@ -94,14 +102,13 @@ def _beta(text: str) -> float | str:
 
 def _described(summary: dict[str, Any], out: Path) -> str:
     lines = [*summary["inferred"], "", f"Verdict: {summary['verdict']}. {summary['reason']}", ""]
+    has_cuts, kind = summary["logged_value"] != summary["logged_return"], summary["value_kind"]
     figures = {
         f"95% lower bound ({summary['bound_kind']})": summary["lower_bound"],
         "held-out estimate": summary["held_out_estimate"],
         "logged return": summary["logged_return"],
-        "logged return, with the rest of cut episodes": summary["logged_value"]
-        if summary["logged_value"] != summary["logged_return"]
-        else None,
-        f"value ({summary['value_kind']}{', not a bound' * (summary['value_kind'] != 'exact')})": summary["value"],
+        "logged return, with the rest of cut episodes": summary["logged_value"] if has_cuts else None,
+        "value (exact)" if kind == "exact" else f"value ({kind}, not a bound)": summary["value"],
     }
     lines += [f"{number(value):>12}  {name}" for name, value in figures.items() if value is not None]
     if usage := summary.get("on_the_log"):

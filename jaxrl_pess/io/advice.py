@@ -31,14 +31,19 @@ class Advice(NamedTuple):
     """The table's own columns, as text."""
 
     def table(self) -> dict[str, Any]:
-        """Return the columns and the advice, for `write_table`."""
+        """Return the columns and the advice, for `write_table`. A column in the way of the advice gets a prefix."""
         rows, is_advised = np.arange(len(self.action)), ~np.isnan(self.probability)
-        return {name: Coded(texts, rows) for name, texts in self.columns.items()} | {
+        added = {
             "advised_action": Coded(self.action, rows),
             "advised_probability": self.probability,
             "advice": Coded(["no advice", "advised"], is_advised.astype(np.int8)),
-            "format_version": np.full(len(rows), FORMAT_VERSION),
         }
+
+        def unused(name: str) -> str:
+            return unused(f"input.{name}") if name in self.columns else name
+
+        given = {unused(x) if x.lower() in added else x: Coded(texts, rows) for x, texts in self.columns.items()}
+        return given | added | {"format_version": np.full(len(rows), FORMAT_VERSION)}
 
 
 @dataclass(frozen=True)
@@ -70,7 +75,10 @@ class Advisor:
         labels = self.labels
         expected = [*labels.state_columns, "step", labels.step_column or "step"]
         with opened(states, expected, encoding) as (database, source):
-            columns = [names.named(wanted, source.names, "the policy's state")[0] for wanted in labels.state_columns]
+            columns = [
+                names.named(wanted, source.names, "the state, as the log had it")[0] for wanted in labels.state_columns
+            ]
+            names.check_unique(filter(None, source.names), source.names)
             table = Table(database, source, source.names, decimal)
             table.check_shape()
             steps = _read_steps(table, labels, _horizon(self.policy), step, first_step)

@@ -107,16 +107,25 @@ def _check(parts: dict[str, list[str]], columns: Sequence[str]) -> None:
         raise InputError("Each action is several numbers. Actions must be discrete: give one column of labels.")
     for part, found in parts.items():
         if not found and part in ("action", "reward"):
-            raise names.missing(part, columns)
+            raise _missing(part, parts, columns)
         if len(found) > 1 and not part.endswith("state"):
             raise InputError(f"{names.flag(part)} takes one column, not {names.listed(found)}.")
-        for column in found:
-            names.named(column, columns, names.flag(part))  # refuses a name that two columns have
+        names.check_unique(found, columns)
     if parts["next_state"] and len(parts["next_state"]) != len(parts["state"]):
         raise InputError(
             f"The state has {len(parts['state'])} columns and the next state {len(parts['next_state'])}. "
             "Give one --next-state for each --state, in the same order, or --next-state none."
         )
+
+
+def _missing(part: str, parts: dict[str, list[str]], columns: Sequence[str]) -> InputError:
+    for other, found in parts.items():
+        if taken := names.usual(part, found):
+            return InputError(
+                f"Column {taken[0]!r} is taken by {names.flag(other)}, which leaves no {part}. "
+                f"Name another column for it, or for {names.flag(part)}."
+            )
+    return names.missing(part, columns)
 
 
 def _as_list(given: str | Sequence[str] | None) -> list[str]:

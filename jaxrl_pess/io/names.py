@@ -3,7 +3,8 @@
 import difflib
 import re
 import unicodedata
-from collections.abc import Collection, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
 
 from jaxrl_pess.core.status import InputError
 
@@ -84,9 +85,16 @@ def named(wanted: str, columns: Sequence[str], option: str) -> list[str]:
             return found
     if entries := [column for column in columns if plain(re.sub(r"\[.*\]$", "", column)) == plain(wanted)]:
         return entries
-    nearest = difflib.get_close_matches(wanted, columns, n=1)
+    nearest = difflib.get_close_matches(wanted, columns, n=1, cutoff=0.7)
     hint = f"Did you mean {nearest[0]!r}?" if nearest else f"The columns are {listed(columns)}."
     raise InputError(f"There is no column {wanted!r} for {option}. {hint}")
+
+
+def check_unique(wanted: Iterable[str], columns: Sequence[str]) -> None:
+    counts = Counter(columns)
+    for name in wanted:
+        if counts[name] > 1:
+            raise InputError(f"{counts[name]} columns are called {name!r}. Rename all but one.")
 
 
 def missing(part: str, columns: Collection[str]) -> InputError:

@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -33,10 +34,10 @@ def new_file(target: Path, overwrite: bool = False) -> Iterator[Path]:
     """Yield a scratch path that becomes `target` if the block succeeds."""
 
     def check() -> None:
-        if target.is_dir() or (target.exists() and not overwrite):
-            raise InputError(
-                f"{target} exists. Choose another name{'' if target.is_dir() else ', or ask to overwrite'}."
-            )
+        if target.is_dir():
+            raise InputError(f"{target} is a folder. Give the name of a file.")
+        if target.exists() and not overwrite:
+            raise InputError(f"{target} exists. Choose another name, or give --overwrite.")
 
     check()
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -61,9 +62,11 @@ def new_folder(target: Path, replaceable: Collection[str] = ()) -> Iterator[Path
             not target.is_dir() or any(x != scratch and x.name not in replaceable for x in target.iterdir())
         )
 
+    if target.is_file():
+        raise InputError(f"{target} is a file. Give --out a new or empty folder.")
     if is_taken():
-        remedy = "It holds other files, which are never replaced" if replaceable else "Or give --overwrite"
-        raise InputError(f"{target} exists and is not an empty folder. Choose another --out. {remedy}.")
+        remedy = "as it holds files that are never replaced" if replaceable else "or give --overwrite"
+        raise InputError(f"{target} exists and is not an empty folder. Choose another --out, {remedy}.")
     # An existing folder may be a mount point or the working directory, so it is filled rather than replaced.
     fills = target.exists()
     scratch = _beside(target / target.name if fills else target)
@@ -124,13 +127,20 @@ def copy(database: sql.Database, query: str, path: Path, kind: str = ".csv", opt
     if kind not in formats:
         raise InputError(f"A table cannot be written as {kind!r}. End its name with one of: {', '.join(formats)}.")
     if formats[kind].startswith("csv"):
-        cells = []
-        for name, type_, *_ in database.execute(f"DESCRIBE {query}").fetchall():
-            cell = f"{sql.name(name)}::VARCHAR" if type_.startswith(("VARCHAR", "ENUM")) else None
-            runs = f"regexp_matches({cell}, '{_FORMULA}') AND try_cast({cell} AS DOUBLE) IS NULL"
-            value = f"CASE WHEN {runs} THEN '''' || {cell} ELSE {cell} END" if cell else sql.name(name)
-            cells.append(f"{value} AS {sql.name(chr(39) * name.lstrip().startswith(tuple('=+-@')) + name)}")
-        query = f"SELECT {', '.join(cells)} FROM ({query})"
+        query = _without_formulas(database, query)
     database.execute(
         f"COPY ({query}) TO {sql.literal(str(path.absolute()))} (FORMAT {formats[kind]}, USE_TMP_FILE false {options})"
     )
+
+
+def _without_formulas(database: sql.Database, query: str) -> str:
+    cells = []
+    for position, (name, kind, *_) in enumerate(database.execute(f"DESCRIBE {query}").fetchall(), 1):
+        cell = f"#{position}"  # DuckDB would confuse names that differ only in case
+        if kind.startswith(("VARCHAR", "ENUM")):
+            text = f"{cell}::VARCHAR"
+            runs = f"regexp_matches({text}, '{_FORMULA}') AND try_cast({text} AS DOUBLE) IS NULL"
+            cell = f"CASE WHEN {runs} THEN '''' || {text} ELSE {text} END"
+        heading = f"'{name}" if re.match(_FORMULA, name) else name
+        cells.append(f"{cell} AS {sql.name(heading)}")
+    return f"SELECT {', '.join(cells)} FROM ({query})"

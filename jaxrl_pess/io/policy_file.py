@@ -73,7 +73,9 @@ def load_policy(path: str | os.PathLike, own: Sequence[Any] = ()) -> Advisor:
     except InputError:
         raise
     except _DAMAGE:
-        raise InputError(f"{path.name} is damaged, or is no policy file. Copy it again, or fit again.") from None
+        raise InputError(
+            f"{path.name} is no policy file, or is damaged. Give the folder that `fit` wrote, or fit again."
+        ) from None
     return Advisor(policy, labels)
 
 

@@ -108,6 +108,8 @@ class _Reading:
             self.notes.append(f"Rewards run from {reward.min():g} to {reward.max():g}, as logged; more is better.")
             return float(reward.min()), float(reward.max())
         low, high = map(float, inputs.as_shape("reward_range", inputs.as_numbers("reward_range", given), (2,)))
+        if not -np.inf < low <= high < np.inf:
+            raise InputError(f"--reward-range is {low:g} {high:g}; give two finite numbers, the least first.")
         remedy = f"That is outside --reward-range {low:g} {high:g}. Correct it, or widen the range."
         self.table.require((reward >= low) & (reward <= high), self.layout.reward, remedy)
         return low, high
