@@ -70,6 +70,11 @@ def test_an_axis_may_hold_algorithms():
     assert len(results.plot().axes) == 2
 
 
+def test_a_measure_with_no_values_can_be_plotted():
+    results = jp.Study(lambda key: {"a": jax.random.uniform(key), "b": np.nan}, replications=2).run()
+    assert not results.plot(y="b").axes[0].lines
+
+
 @pytest.mark.parametrize("error", [KeyboardInterrupt(), OSError(errno.ENOSPC, "No space left on device")])
 def test_a_stopped_study_resumes_and_extends(error, expected, tmp_path, monkeypatch):
     written, save = [], np.savez

@@ -142,6 +142,8 @@ def test_lists_sweep_and_cells_of_one_shape_compile_once(tmp_path, compilations)
         ('"pevi"', '"pevi", beta = []', "0 cells"),
         ('"pevi"', '"pevi", beta = [1, "high"]', "beta is 'high'"),
         ("seed = 3", 'plot = { y = "suboptimalty" }', "Did you mean 'suboptimality'?"),
+        ("seed = 3", 'plot = { y = "status" }', "y cannot be 'status'"),
+        ("seed = 3", "plot = { y = [] }", "empty list"),
         ('"pevi"', '"pevi-paper", beta = 1, split = true }, { name = "x"', "cannot be 'x'"),
         ("seed = 3", "seed = ", "not valid TOML"),
         ('"riverswim"', '"gymnasium", id = "Nowhere-v0"', "cannot make 'Nowhere-v0'"),

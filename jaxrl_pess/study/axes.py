@@ -15,7 +15,7 @@ from jaxtyping import Array
 from jaxrl_pess.core.module import Module, field
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.study.alike import Alike, sorted_by_shape
-from jaxrl_pess.study.plan import Group, Plan, check_size
+from jaxrl_pess.study.plan import FLAGS, Group, Plan, check_size
 
 Axes = Mapping[str, Iterable[Any] | Mapping[str, Any]]
 _RESERVED = {"replication", "cell", "replications", "failures", "format_version", "measure", "mean"}
@@ -49,7 +49,7 @@ def plan_of(
         cells = [dict(zip(axes, labels, strict=True)) for labels in itertools.product(*(x for x, _ in chosen))]
         groups.append(Group(cells, _Swept(trial, tuple(axes), tuple(alike for _, alike in chosen)), {}))
 
-    measures = [name for group in groups for name in group.measures if name not in ("ok", "status")]
+    measures = [name for group in groups for name in group.measures if name not in FLAGS]
     main = main or ("suboptimality" if "suboptimality" in measures else next(iter(measures), "ok"))
     if main not in measures:
         raise InputError(f"The trial returns no measure {main!r} to summarise; it has {sorted(set(measures))}.")

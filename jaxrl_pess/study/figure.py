@@ -32,7 +32,7 @@ class _Roles(NamedTuple):
 
 
 def figure_of(results: Results, settings: dict[str, Any]) -> Figure:
-    measures, main, rows = measures_of(results), results.record["main"], _flat_rows(results)
+    measures, main, rows = results.record["summarised"], results.record["main"], _flat_rows(results)
     plot = plot_settings.resolved(plot_settings.checked(settings), results.axes, measures)
     x, split, log_y = (
         plot.get("x", next(iter(numeric_axes(results)), None)),
@@ -73,10 +73,6 @@ def _measure_lines(rows: list[Row], name: str, style: int, roles: _Roles) -> lis
     if len(lines) > 1 and all(_is_same(line, lines[0]) for line in lines):
         return [lines[0]._replace(label=in_words(name), is_reference=True)]
     return [line._replace(meaning=in_words(name)) for line in lines]
-
-
-def measures_of(results: Results) -> list[str]:
-    return [*dict.fromkeys([results.record["main"], *(row["measure"] for row in results.record["measures"])])]
 
 
 def numeric_axes(results: Results) -> list[str]:

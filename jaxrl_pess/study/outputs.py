@@ -24,7 +24,7 @@ def write_all(store: Store) -> dict[str, Any]:
     with new_file(store.folder / ROWS, overwrite=True) as scratch:
         _write_rows(store, types, scratch)
     results = Results(store.folder, store.record)
-    store.record |= summarise(results, list(types)) | {"plot": store.plan.plot}
+    store.record |= summarise(results, has_status="status" in types) | {"plot": store.plan.plot}
     for name in _TABLES:
         if rows := [row | {"format_version": FORMAT_VERSION} for row in store.record[name]]:
             with new_file(store.folder / f"{name}.csv", overwrite=True) as scratch:
@@ -36,10 +36,10 @@ def write_all(store: Store) -> dict[str, Any]:
 
 
 def _measure_types(plan: Plan) -> dict[str, np.dtype]:
-    """Return a type for each measure that holds it in every group, the main measure first."""
+    """Return a type for each measure that holds it in every group."""
     return {
         name: np.result_type(*(group.measures[name].dtype for group in plan.groups if name in group.measures))
-        for name in sorted(plan.measures, key=lambda name: (name != plan.main, name))
+        for name in plan.measures
     }
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from jaxrl_pess.io.output import new_file
 from jaxrl_pess.report.page import write_page
 from jaxrl_pess.study import plot_settings
-from jaxrl_pess.study.figure import SHARES, figure_of, in_words, measures_of, numeric_axes
+from jaxrl_pess.study.figure import SHARES, figure_of, in_words, numeric_axes
 from jaxrl_pess.study.results import Results
 
 _MOST_TABLE_ROWS = 300
@@ -31,7 +31,7 @@ def write_report(results: Results) -> None:
 
 def _plots(results: Results) -> Iterator[tuple[str, dict[str, Any]]]:
     """Yield the heading and settings of the study's own plot, and then of those that show what it leaves out."""
-    record, measures = results.record, measures_of(results)
+    record, measures = results.record, results.record["summarised"]
     own = plot_settings.resolved(record["plot"], results.axes, measures)
     axes = {name: own[name] for name in plot_settings.AXIS_SETTINGS if name in own}
     yield "", own

@@ -18,6 +18,8 @@ Cell = dict[str, Any]
 Columns = dict[str, np.ndarray]
 """Each measure, by replication and cell."""
 
+FLAGS = ("ok", "status")
+"""The measures that say whether a replication failed, and are neither summarised nor plotted."""
 MOST_CELLS, MOST_REPLICATIONS = 10_000, 2**31 - 1
 _WIDE_SWEEP, _LARGE_BYTES = 8, 2**14
 
@@ -93,7 +95,12 @@ class Plan:
 
     @property
     def measures(self) -> list[str]:
-        return list(dict.fromkeys(name for group in self.groups for name in group.measures))
+        """The measures of any group, the main one first."""
+        return sorted({name for group in self.groups for name in group.measures}, key=lambda x: (x != self.main, x))
+
+    @property
+    def summarised(self) -> list[str]:
+        return [name for name in self.measures if name not in FLAGS]
 
 
 def axes_of(cells: list[Cell]) -> list[str]:

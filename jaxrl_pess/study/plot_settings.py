@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from jaxrl_pess.core.status import InputError
 from jaxrl_pess.study.settings import call_with, one_of
 
 AXIS_SETTINGS = ("x", "panels", "worst_over")
@@ -29,6 +30,8 @@ def _given(
         panels: An axis whose values each get a panel.
         worst_over: An axis over which only the largest mean is shown.
     """
+    if y is not None and not (y and all(y)):
+        raise InputError("y has an empty list. Name a measure, or leave it out.")
     given = {"x": x, "y": y, "panels": panels, "worst_over": worst_over, "log_y": log_y}
     return {name: value for name, value in given.items() if value is not None}
 

@@ -18,7 +18,7 @@ _DESCRIPTIONS = {
     float: "a number",
     bool: "true or false",
     str: "text in quotes",
-    dict: "a table",
+    dict: "a name in quotes, or a table",
 }
 
 

@@ -46,7 +46,7 @@ def load(source: str, replications: int | None = None) -> Plan:
     except UnicodeDecodeError:
         raise InputError(f"{file.name} is not UTF-8 text, as TOML must be. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{file.name} is not valid TOML: {error}.") from None
+        raise InputError(f'{file.name} is not valid TOML: {error}. Words need straight quotes, as in "pevi".') from None
     if replications is not None:
         table = take(table, "replications")[1] | {"replications": replications}
     return call_with(_plan, table, file.name, Path(file.name).stem, text)

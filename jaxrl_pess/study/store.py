@@ -95,6 +95,7 @@ class Store:
             "precision": str(jnp.result_type(float)),
             "complete": False,
             "main": plan.main,
+            "summarised": plan.summarised,
             "compared": plan.compared,
             "groups": [{"cells": group.cells, **group.facts} for group in plan.groups],
         }

@@ -67,7 +67,7 @@ class Study:
         """
         scratch = tempfile.TemporaryDirectory(prefix="jaxrl-pess-") if folder is None else None
         plan, path = self.plan, Path(scratch.name if scratch else folder or "")
-        plot_settings.resolved(plan.plot, axes_of(plan.cells), plan.measures)  # a typo stops it before any work
+        plot_settings.resolved(plan.plot, axes_of(plan.cells), plan.summarised)  # a typo stops it before any work
         budget.check_memory(plan, computes_here=client is None)
         with opened(path, plan) as store:
             schedule = Schedule(plan, store.missing())

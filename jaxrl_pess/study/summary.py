@@ -15,13 +15,13 @@ Row = dict[str, Any]
 _SHARES = ("worse_than_logger", "estimate_holds")
 
 
-def summarise(results: Results, names: list[str]) -> dict[str, Any]:
+def summarise(results: Results, has_status: bool) -> dict[str, Any]:
     """Return the tables `summary`, `measures`, `paired` and `slopes`, holding one measure in memory at a time."""
     cells, record, is_ok = results.cells, results.record, results.values("ok") > 0
+    names = record["summarised"]
     measures = [
         cell | {"measure": name} | _described(kept)
         for name in names
-        if name not in ("ok", "status")
         for cell, values, ok in zip(cells, results.values(name), is_ok, strict=True)
         if len(kept := values[ok & ~np.isnan(values)])
     ]
@@ -38,7 +38,7 @@ def summarise(results: Results, names: list[str]) -> dict[str, Any]:
         | fact
         for cell, values, ok, fact in zip(cells, main, is_ok, facts, strict=True)
     ]
-    flags = np.unique(np.nan_to_num(results.values("status")[~is_ok])) if "status" in names else []
+    flags = np.unique(np.nan_to_num(results.values("status")[~is_ok])) if has_status else []
     return {
         "summary": summary,
         "measures": measures,
