@@ -70,7 +70,7 @@ def find_layout(columns: Sequence[str], named: Named) -> Layout:
     for part in (part for part in names.USUAL if part not in parts):
         if part == "next_state":
             # A usual name belongs to the usual state, not to whichever columns the user chose instead.
-            is_usual = not is_stateless and (not named.get("state") or parts["state"] == names.usual("state", columns))
+            is_usual = not named.get("state") or parts["state"] == names.usual("state", columns)
             parts[part] = _next_columns(parts["state"], free(), is_usual)
         else:
             parts[part] = names.usual(part, free())
