@@ -130,7 +130,7 @@ def test_the_default_radius_reaches_the_truth(kind):
             return jnp.mean(gaps[data.state, data.action] ** 2) <= radius * 1.0001
         errors = fit.shifts.nodes.on_pairs(truth.mean, 3) - fit.shifts.means
         shift = jnp.linalg.lstsq(fit.shifts.basis, errors, rcond=1e-4)[0] / (0.3 if kind == "gp" else 1)
-        return fit.confidence_set(radius).distance(shift) <= radius
+        return jnp.linalg.norm(shift) <= radius
 
     def bump(state, action):  # its norm is the GP's scale
         return 0.5 * jnp.exp(-((state - action / 2) ** 2) / 2)
@@ -144,7 +144,7 @@ def test_coverage_measures_match_their_definitions(rng):
     assert_allclose(best, jp.occupancy(mdp, jp.plan(mdp).policy).mean(0), atol=1e-6)
     ratio = diagnostics.density_ratio(best, offline)
     assert_allclose(ratio, (best / offline).max())
-    gaps = np.abs(model.members.probability.reshape(-1, 4, 3, 4) - mdp.transitions[None]).sum(-1) ** 2
+    gaps = np.abs(model.members.dense().reshape(-1, 4, 3, 4) - mdp.transitions[None]).sum(-1) ** 2
     expected = max((best * gap).sum() / (offline * gap).sum() for gap in np.asarray(gaps) if gap.max() > 1e-9)
     for each, value in [(model, expected), (models.Tabular(), ratio)]:
         assert_allclose(diagnostics.concentrability(KEY, each, mdp, best, offline), (value, True), rtol=1e-4)

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxrl_pess.algorithms.model_based import next_values
 from jaxrl_pess.core.planning import mass_under, value_under, values_under
 from jaxrl_pess.core.policy import Policy
 from jaxrl_pess.models import ConfidenceSet
@@ -16,39 +17,26 @@ from jaxrl_pess.ops.arrays import matmul, safe_divide
 _TRACE = 1e-9
 
 
-class Response(NamedTuple):
-    """How a policy fares in one model, and where the adversary would go from there."""
-
-    value: Float[Array, ""]
-    advantage: Float[Array, "H S A"]
-    mass: Float[Array, "H S A"]
-    target: Array
-    gap: Float[Array, ""]
-    """What going to the target would save if the value were linear. It is 0 at a local minimum."""
-
-
 def value_in(models: ConfidenceSet, parameters: Array, table: Array) -> Float[Array, ""]:
     return value_under(models.model(parameters), Policy(table))
 
 
 @jax.jit
-def respond(models: ConfidenceSet, parameters: Array, table: Float[Array, "H S A"]) -> Response:
-    mdp = models.model(parameters)
-    (v, q), mass = values_under(mdp, Policy(table)), mass_under(mdp, Policy(table))
-    value, discount = matmul(mdp.initial, v[0]), mdp.task.discount
-    if models.is_finite:
-        return Response(value, q - v[..., None], mass, parameters, jnp.zeros(()))
-    weight = (mass + _TRACE) * (discount ** jnp.arange(1, len(v) + 1, dtype=float))[:, None, None]
+def frank_wolfe_target(
+    models: ConfidenceSet, parameters: Array, v: Float[Array, "H S"], mass: Float[Array, "H S A"]
+) -> tuple[Array, Float[Array, ""]]:
+    """Return where the adversary would go from a model in which a policy has these values and this occupancy.
+
+    With it comes the gap: what going there would save if the value were linear, which is 0 at a local minimum.
+    """
 
     def linearised(parameters: Array) -> Array:
-        dynamics, axis = models.model(parameters).dynamics, 0
-        if all(len(leaf) == 1 for leaf in jax.tree.leaves(dynamics)):
-            dynamics, axis = jax.tree.map(lambda x: x[0], dynamics), None
-        return jnp.sum(weight * jax.vmap(type(dynamics).expect, (axis, 0))(dynamics, jnp.pad(v[1:], [(0, 1), (0, 0)])))
+        mdp = models.model(parameters)
+        return jnp.sum((mass + _TRACE) * mdp.task.discounts[:, None, None] * next_values(mdp, v))
 
     gradient = jax.grad(linearised)(parameters)
     target = models.oracle(parameters, gradient)
-    return Response(value, q - v[..., None], mass, target, jnp.sum(gradient * (parameters - target)))
+    return target, jnp.sum(gradient * (parameters - target))
 
 
 class _Walk(NamedTuple):
@@ -68,12 +56,13 @@ def descend(
 
     After `least` steps, it stops at `most`, or when that gap is within tolerance.
     """
-    if models.is_finite:
-        return starts[jax.vmap(value_in, (None, 0, None))(models, starts, table).argmin()], jnp.zeros(())
 
     def step(walk: _Walk) -> _Walk:
         """Go to the minimum of the parabola through the value here, its slope, and the value further on."""
-        value, _, _, target, gap = respond(models, walk.here, table)
+        mdp = models.model(walk.here)
+        v, _ = values_under(mdp, Policy(table))
+        value = matmul(mdp.initial, v[0])
+        target, gap = frank_wolfe_target(models, walk.here, v, mass_under(mdp, Policy(table)))
         move, slope = walk.reach * (target - walk.here), walk.reach * jnp.maximum(gap, 0)
         curvature = value_in(models, walk.here + move, table) - value + slope
         length = jnp.where(2 * curvature > slope, safe_divide(slope, 2 * curvature), 1)

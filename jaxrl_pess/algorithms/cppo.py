@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxrl_pess.algorithms.maxmin import search
-from jaxrl_pess.algorithms.model_based import Learned, ModelBased, learned
+from jaxrl_pess.algorithms.model_based import Learned, ModelBased, best_allowed, learned
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.module import field, replace
@@ -16,7 +16,7 @@ from jaxrl_pess.core.policy import Policy
 from jaxrl_pess.core.status import Status, first_cause, require
 from jaxrl_pess.models import ConfidenceSet, Fit, ModelClass
 
-# As shares of the range of a return: the gap at which the last search stops, and above which it has failed.
+# As shares of the range of a return: the gap at which a search stops, and above which it has failed.
 _TOLERANCE, _FAILURE = 1e-4, 5e-3
 
 
@@ -56,7 +56,7 @@ class CPPO(_OnConfidenceSet):
     Args:
         model: By default `Tabular()`, or `GP()` if states are continuous.
         radius: The paper's ξ. By default it comes from the data, and misses the truth with `failure_probability`.
-        epochs: Of the ascent, each of 25 steps and one search from new starts.
+        epochs: Of the ascent, each of 25 steps and one search from new starts. A finite class may need fewer.
         steps: The most that the last search for the worst model may take.
     """
 
@@ -86,10 +86,8 @@ class CPPO(_OnConfidenceSet):
     def learn(self, fit: Fit, key: Array | None) -> Learned:
         radius_key, search_key = jax.random.split(_or_fixed(key))
         models, about = self.confidence_set(fit, radius_key)
-        logits, relaxed = fit.preference(self.is_cautious), models.relaxed()
-        scale = fit.task.reward_span * fit.task.discounts.sum()
-        options: Any = {"epochs": self.epochs, "steps": self.steps, "tolerance": _TOLERANCE * scale}
-        found = search(search_key, models, logits, _best(relaxed, logits), **options)
+        logits, scale = fit.preference(self.is_cautious), fit.task.reward_span * fit.task.discounts.sum()
+        found = search(search_key, models, logits, epochs=self.epochs, steps=self.steps, tolerance=_TOLERANCE * scale)
 
         worst, policy = models.model(found.worst), Policy(found.table)
         converged = require(found.gap <= _FAILURE * scale, Status.NOT_CONVERGED)
@@ -97,7 +95,7 @@ class CPPO(_OnConfidenceSet):
         solution, table = learned(
             fit, found.table, *values_under(worst, policy), "estimate", worst_model=worst, **about
         )
-        lower = solution.value if models.is_finite else value_under(relaxed, policy)
+        lower = solution.value if models.is_finite else value_under(models.relaxed(), policy)
         upper = jax.vmap(lambda parameters: plan(models.model(parameters)).value)(found.seen).min()
         # Where a bound is tight, rounding could put it on the wrong side.
         bounds = {"lower": jnp.minimum(lower, solution.value), "upper": jnp.maximum(upper, solution.value)}
@@ -128,17 +126,9 @@ class RewardPenalty(_OnConfidenceSet):
 
 
 def _planned(fit: Fit, mdp: MDP, about: dict[str, Any]) -> Learned:
-    table = _best(mdp, fit.preference(is_cautious=True))
+    table, _ = best_allowed(mdp, fit.preference(is_cautious=True))
     solution, _ = learned(fit, table, *values_under(mdp, Policy(table)), "penalised estimate", **about)
     return Learned(replace(solution, lower=solution.value), table)
-
-
-def _best(mdp: MDP, logits: Array) -> Array:
-    """Plan among the actions that are not barred, with ties to the preferred."""
-    q: Any = plan(replace(mdp, mean_rewards=jnp.where(logits > -jnp.inf, mdp.mean_rewards, -jnp.inf))).q
-    q = jnp.where(logits > -jnp.inf, q, -jnp.inf)
-    rounding = 16 * jnp.finfo(q.dtype).eps * jnp.abs(best := q.max(axis=-1, keepdims=True))
-    return jax.nn.one_hot(jnp.where(q >= best - rounding, logits, -jnp.inf).argmax(axis=-1), mdp.num_actions)
 
 
 def _check_radius(radius: Any) -> Any:

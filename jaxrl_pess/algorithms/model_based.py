@@ -9,13 +9,14 @@ from jaxtyping import Array, Float
 
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.interfaces import Algorithm
+from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.module import field, replace
-from jaxrl_pess.core.planning import floor_infeasible
+from jaxrl_pess.core.planning import floor_infeasible, plan
 from jaxrl_pess.core.solution import Kind, Solution
 from jaxrl_pess.core.status import InputError, Status, first_cause, require
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.models import GP, Fit, ModelClass, Tabular
-from jaxrl_pess.ops.arrays import matmul
+from jaxrl_pess.ops.arrays import matmul, max_last
 
 # Where a policy is extrapolated through its logarithm, an action that it never takes counts as this likely.
 _RARE = 1e-6
@@ -62,3 +63,20 @@ def learned(fit: Fit, probabilities: Array, v: Array, q: Array, kind: Kind, scor
     return Learned(
         Solution(matmul(fit.task.initial, v[0]), v, floor_infeasible(fit.task, q), kind=kind, **fields), probabilities
     )
+
+
+def best_allowed(mdp: MDP, logits: Float[Array, "H S A"]) -> tuple[Float[Array, "H S A"], Float[Array, ""]]:
+    """Plan among the actions that are not barred, with ties to the preferred. Return the policy and its value."""
+    best: Any = plan(replace(mdp, mean_rewards=jnp.where(logits > -jnp.inf, mdp.mean_rewards, -jnp.inf)))
+    q = jnp.where(logits > -jnp.inf, best.q, -jnp.inf)
+    rounding = 16 * jnp.finfo(q.dtype).eps * jnp.abs(most := max_last(q)[..., None])
+    actions = jnp.where(q >= most - rounding, logits, -jnp.inf).argmax(axis=-1)
+    return jax.nn.one_hot(actions, mdp.num_actions), best.value
+
+
+def next_values(mdp: MDP, v: Float[Array, "H S"]) -> Float[Array, "H S A"]:
+    """Return each pair's discounted expectation of the next step's values, for all steps at once."""
+    dynamics, axis = mdp.dynamics, 0
+    if all(len(leaf) == 1 for leaf in jax.tree.leaves(dynamics)):
+        dynamics, axis = jax.tree.map(lambda x: x[0], dynamics), None
+    return jax.vmap(type(dynamics).expect, (axis, 0))(dynamics, mdp.task.discount * jnp.pad(v[1:], [(0, 1), (0, 0)]))

@@ -9,14 +9,14 @@ from jaxtyping import Array
 
 from jaxrl_pess.algorithms.model_based import Learned, ModelBased, learned
 from jaxrl_pess.core import inputs
-from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.module import field, replace
 from jaxrl_pess.core.planning import plan, values_under
 from jaxrl_pess.core.policy import Mixture, Policy
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.models import Fit, ModelClass
+from jaxrl_pess.models.base import Draws
 from jaxrl_pess.ops.induction import scan_steps
-from jaxrl_pess.ops.mirror import mirror_step
+from jaxrl_pess.ops.mirror import raise_logits, to_probabilities
 
 _STEP_SIZE = 100.0
 _MOST_MIXTURE_ENTRIES = 2**29
@@ -33,8 +33,8 @@ class _MirrorAscent(ModelBased):
     draws: int = field(static=True)
     mixture: bool = field(static=True)
 
-    def model_for(self, fit: Fit, key: Array) -> MDP:
-        return fit.sample(key)
+    def models_for(self, fit: Fit, key: Array | None, count: int) -> Draws:
+        return fit.samples(_required(key), count)
 
     def learn(self, fit: Fit, key: Array | None) -> Learned:
         start = jax.nn.log_softmax(fit.preference(self.is_cautious))
@@ -42,32 +42,34 @@ class _MirrorAscent(ModelBased):
         if self.mixture and self.iterations * eligible.size > _MOST_MIXTURE_ENTRIES:
             raise InputError(f"A mixture holds at most {_MOST_MIXTURE_ENTRIES:,} probabilities. Use the last iterate.")
         step_size = _STEP_SIZE / fit.task.reward_span if self.step_size is None else self.step_size
+        seeds, model_of = self.models_for(fit, key, count * self.draws)
 
         def iterate(carry: tuple[Array, Any], at: tuple[Array, Array, Array]) -> tuple[tuple[Array, Any], Any]:
-            (log_policy, totals), (keys, updates, share) = carry, at
+            (logits, totals), (seeds, updates, share) = carry, at
 
-            def values(key: Array) -> tuple[Array, Array]:
-                return values_under(self.model_for(fit, key), Policy(jnp.exp(log_policy)))
+            def values(seed: Array) -> tuple[Array, Array]:
+                return values_under(model_of(seed), Policy(to_probabilities(logits)))
 
-            v, q = values(keys[0]) if self.draws == 1 else (x.mean(axis=0) for x in jax.vmap(values)(keys))
-            log_policy = mirror_step(log_policy, q - v[..., None], updates * step_size)
-            return (log_policy, (totals[0] + share * v, totals[1] + share * q)), log_policy if self.mixture else None
+            v, q = values(seeds[0]) if self.draws == 1 else (x.mean(axis=0) for x in jax.vmap(values)(seeds))
+            # Q is the advantage but for a constant in each state, which the update ignores.
+            logits = raise_logits(logits, q, updates * step_size)
+            return (logits, (totals[0] + share * v, totals[1] + share * q)), logits if self.mixture else None
 
-        # A draw is independent of the policy that it values, so these averages estimate posterior means.
+        # The policy has not learned from the draw that values it, so these averages estimate posterior means.
         number = np.arange(count)
         is_valued = number >= (1 if self.mixture else self.iterations)
         schedule = (jnp.asarray(x, float) for x in (number < self.iterations, is_valued / is_valued.sum()))
-        keys = jax.random.split(_required(key), (count, self.draws))
+        seeds = seeds.reshape(count, self.draws, *seeds.shape[1:])
         totals = jnp.zeros(eligible.shape[:2]), jnp.zeros(eligible.shape)
-        (last, (v, q)), iterates = scan_steps(iterate, (start, totals), (keys, *schedule), count)
+        (last, (v, q)), iterates = scan_steps(iterate, (start, totals), (seeds, *schedule), count)
 
-        def finite(log_policy: Array) -> Array:
-            return jnp.where(eligible, log_policy, jnp.where(eligible, log_policy, 0).min(axis=-1, keepdims=True) - 10)
+        def finite(logits: Array) -> Array:
+            return jnp.where(eligible, logits, jnp.where(eligible, logits, 0).min(axis=-1, keepdims=True) - 10)
 
         more: Any = {"route": fit.sampling_route}
         if self.mixture:
-            more["policy"] = Mixture(jax.vmap(lambda x: fit.policy(jnp.exp(x), finite(x)))(iterates[:-1]))
-        return learned(fit, jnp.exp(last), v, q, "estimate", finite(last), **more)
+            more["policy"] = Mixture(jax.vmap(lambda x: fit.policy(to_probabilities(x), finite(x)))(iterates[:-1]))
+        return learned(fit, to_probabilities(last), v, q, "estimate", finite(last), **more)
 
 
 class PSPO(_MirrorAscent):
@@ -114,11 +116,11 @@ class PolicyGradient(_MirrorAscent):
         self.iterations = inputs.as_count("iterations", iterations)
         self.step_size = None if step_size is None else inputs.as_positive("step_size", step_size)
 
-    def model_for(self, fit: Fit, key: Array) -> MDP:
-        return fit.estimate()
+    def models_for(self, fit: Fit, key: Array | None, count: int) -> Draws:
+        return Draws(jnp.zeros(count), lambda _: fit.estimate())
 
     def learn(self, fit: Fit, key: Array | None) -> Learned:
-        solution, probabilities = super().learn(fit, jax.random.key(0))  # no draw uses the key
+        solution, probabilities = super().learn(fit, key)
         return Learned(replace(solution, route=fit.route), probabilities)
 
 

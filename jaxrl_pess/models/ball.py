@@ -6,10 +6,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from jaxrl_pess.core.dynamics import Matrix, Operator
+from jaxrl_pess.core.dynamics import Operator
 from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.module import replace
 from jaxrl_pess.models.base import ConfidenceSet
+from jaxrl_pess.models.columns import Columns
 from jaxrl_pess.models.counted import check_entries
 from jaxrl_pess.ops.arrays import safe_divide, safe_sqrt
 from jaxrl_pess.ops.transport import least_expectation, worst_rows
@@ -19,17 +20,17 @@ _MOST_TRAPS = 60
 
 
 class _Robust(Operator):
-    centre: Matrix
+    centre: Columns
     distance: Float[Array, "#H S*A"]
     possible: Bool[Array, "1 M"]
 
     def expect(self, values: Array) -> Array:
         worth = _never_chosen(self.centre.outcome_values(values), self.possible)
-        return least_expectation(self.centre.probability, worth, self.distance).reshape(self.num_states, -1)
+        return least_expectation(self.centre.probability.T, worth, self.distance).reshape(self.num_states, -1)
 
 
 class RowBall(ConfidenceSet):
-    """The parameters are the rows of probabilities themselves."""
+    """The parameters are the probabilities themselves, as `Columns` holds them."""
 
     estimate: MDP
     share: Float[Array, "#H S*A"]
@@ -37,23 +38,21 @@ class RowBall(ConfidenceSet):
     """The outcomes that a member may use."""
 
     @property
-    def _matrix(self) -> Matrix:
-        assert isinstance(self.estimate.dynamics, Matrix)
+    def _columns(self) -> Columns:
+        assert isinstance(self.estimate.dynamics, Columns)
         return self.estimate.dynamics
 
     def centre(self) -> Array:
-        return self._matrix.probability
+        return self._columns.probability
 
     def model(self, parameters: Array) -> MDP:
-        return replace(self.estimate, dynamics=replace(self._matrix, probability=parameters))
-
-    def distance(self, parameters: Array) -> Array:
-        return jnp.sum(self.share * jnp.abs(parameters - self.centre()).sum(axis=-1) ** 2)
+        return replace(self.estimate, dynamics=replace(self._columns, probability=parameters))
 
     def oracle(self, parameters: Array, gradient: Array) -> Array:
         check_entries(parameters.size, _MOST_SEARCHED_ENTRIES)
-        rows, cost = (jax.lax.collapse(x, 0, 2) for x in (self.centre(), _never_chosen(gradient, self.possible)))
-        return worst_rows(rows, cost, self.share.ravel(), self.radius).reshape(parameters.shape)
+        rows, cost = (jax.lax.collapse(x.mT, 0, 2) for x in (self.centre(), gradient))
+        worst = worst_rows(rows, _never_chosen(cost, self.possible), self.share.ravel(), self.radius)
+        return worst.reshape(parameters.mT.shape).mT
 
     @property
     def num_starts(self) -> int:
@@ -65,17 +64,19 @@ class RowBall(ConfidenceSet):
 
     def start(self, key: Array, index: Array) -> Array:
         """Local minima are traps: a poor state that is made hard to leave. A start builds one, or is random."""
-        states, (_, pairs, outcomes) = self.estimate.num_states, self.centre().shape
+        states, (_, outcomes, pairs) = self.estimate.num_states, self.centre().shape
         trap = jnp.argsort(self.estimate.mean_rewards.max(axis=(0, 2)))[index % states]
-        one_step = jax.tree.map(lambda x: x[0], self._matrix)
+        one_step = jax.tree.map(lambda x: x[0], self._columns)
         leads_in = one_step.outcome_values(jax.nn.one_hot(trap, states))
         pull = jnp.where(jnp.arange(pairs) // (pairs // states) == trap, 1, 0.03)[:, None] * leads_in[None]
         noise = jax.random.normal(jax.random.fold_in(key, index), (pairs, outcomes))
         cost = jnp.where(index < self._num_traps, -pull, noise)
-        return self.oracle(self.centre(), jnp.broadcast_to(cost, self.centre().shape))
+        return self.oracle(self.centre(), jnp.broadcast_to(cost.T, self.centre().shape))
 
     def relaxed(self) -> MDP:
-        robust = _Robust(self.estimate.num_states, self._matrix, l1_reach(self.share, self.radius), self.possible[None])
+        robust = _Robust(
+            self.estimate.num_states, self._columns, l1_reach(self.share, self.radius), self.possible[None]
+        )
         return replace(self.estimate, dynamics=robust)
 
     def deviation(self) -> Array:

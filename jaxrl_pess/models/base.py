@@ -1,7 +1,8 @@
 """What PS-PO and CPPO know of a model class. Every model is an `MDP`, on nodes if states are continuous."""
 
 import abc
-from typing import Any, ClassVar
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,8 +18,15 @@ from jaxrl_pess.core.status import InputError
 from jaxrl_pess.core.task import Task
 
 
+class Draws(NamedTuple):
+    """Many models, in little memory."""
+
+    seeds: Array
+    model_of: Callable[[Array], MDP]
+
+
 class ConfidenceSet(Module):
-    """The models within `radius` of the estimate, each given by an array of parameters."""
+    """The models within `radius` of the estimate, each given by an array of parameters that sets its dynamics."""
 
     is_finite: ClassVar[bool] = False
     """If so, `starts` lists every member. If not, the parameters form a convex set."""
@@ -31,10 +39,6 @@ class ConfidenceSet(Module):
 
     @abc.abstractmethod
     def model(self, parameters: Array) -> MDP: ...
-
-    @abc.abstractmethod
-    def distance(self, parameters: Array) -> Float[Array, ""]:
-        """Return what the radius limits."""
 
     def oracle(self, parameters: Array, gradient: Array) -> Array:
         """Return the member that minimises Σ gradient·parameters. An inexact oracle starts from `parameters`."""
@@ -81,6 +85,10 @@ class Fit(Module):
     @abc.abstractmethod
     def sample(self, key: Array) -> MDP:
         """Draw a model from the posterior."""
+
+    def samples(self, key: Array, count: int) -> Draws:
+        """Draw many models from the posterior. A class that needs a Markov chain can run one for them all."""
+        return Draws(jax.random.split(key, count), self.sample)
 
     def confidence_set(self, radius: Any) -> ConfidenceSet:
         raise self._lacks("confidence_set")

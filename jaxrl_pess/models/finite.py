@@ -9,12 +9,13 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.dynamics import Matrix, Operator
+from jaxrl_pess.core.dynamics import Dense, Operator
 from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.solution import RadiusKind
 from jaxrl_pess.core.status import InputError, Status, first_cause, require
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.models.base import ConfidenceSet, Fit, ModelClass
+from jaxrl_pess.models.columns import Columns
 from jaxrl_pess.models.counted import (
     MOST_ENTRIES,
     Counted,
@@ -27,14 +28,14 @@ from jaxrl_pess.ops.arrays import matmul, safe_divide
 
 
 class _Listed(ModelClass):
-    members: Matrix
+    members: Columns
     """With a further leading axis."""
     log_prior: Float[Array, " members"]
     status: Any
 
     def fit(self, task: Task, data: Dataset, is_cautious: bool = True) -> Fit:
         states = self.members.num_states
-        log = count_for_class(task, data, is_cautious, (states, self.members.probability.shape[-2] // states))
+        log = count_for_class(task, data, is_cautious, (states, self.members.probability.shape[-1] // states))
         # Against the empirical law, the terms are small enough to add up in float32.
         empirical = safe_divide(log.counts, log.counts.sum(axis=1, keepdims=True))
         ratios = jnp.where(log.counts[None] > 0, safe_divide(self.members.dense()[:, 0], empirical[None]), 1)
@@ -50,9 +51,9 @@ class _Listed(ModelClass):
 
     def rival(self, key: Array, truth: MDP, index: Array) -> MDP:
         rows = jnp.where(self.log_prior[index] > -jnp.inf, self.member(index).dense(), truth.dynamics.dense())
-        return MDP.of(truth.task, Matrix(truth.num_states, rows), truth.mean_rewards)
+        return MDP.of(truth.task, Dense(truth.num_states, rows), truth.mean_rewards)
 
-    def member(self, index: Array) -> Matrix:
+    def member(self, index: Array) -> Columns:
         return jax.tree.map(lambda x: x[index], self.members)
 
 
@@ -67,7 +68,7 @@ class Finite(_Listed):
     def __init__(self, transitions: ArrayLike, prior: ArrayLike | None = None) -> None:
         table, self.status = read_distributions("transitions", transitions, "M, S, A, S")
         check_entries(table.size, MOST_ENTRIES)
-        self.members = Matrix(table.shape[1], table.reshape(len(table), 1, -1, table.shape[1]))
+        self.members = Columns(table.shape[1], table.reshape(len(table), 1, -1, table.shape[1]).mT)
         chances, flags = read_distributions(
             "prior", np.full(len(table), 1 / len(table)) if prior is None else prior, "M"
         )
@@ -95,7 +96,7 @@ class LowRank(_Listed):
         check_entries(count * states * phi.shape[2] * states, MOST_ENTRIES)
         weights, laws = jnp.repeat(jax.lax.collapse(phi, 1, 3), len(mu), axis=0), jnp.tile(mu, (len(phi), 1, 1))
         totals = matmul(weights, laws.sum(axis=2, keepdims=True))
-        self.members = Matrix(states, safe_divide(weights, totals)[:, None], laws[:, None])
+        self.members = Columns(states, safe_divide(weights, totals).mT[:, None], laws[:, None])
         is_valid = (totals > 0).all(axis=(1, 2)) & (self.members.dense() >= 0).all(axis=(1, 2, 3))
         self.log_prior = jnp.where(is_valid, 0.0, -jnp.inf)
         self.status = require(
@@ -142,7 +143,7 @@ class _ListedFit(Fit):
 
 
 class _Least(Operator):
-    members: Matrix
+    members: Columns
     is_inside: Bool[Array, "1 members"]
 
     def expect(self, values: Array) -> Array:
@@ -162,9 +163,6 @@ class _Shortlist(ConfidenceSet):
 
     def model(self, parameters: Array) -> MDP:
         return self.fit.member(parameters)
-
-    def distance(self, parameters: Array) -> Array:
-        return self.fit.distances()[parameters]
 
     @property
     def num_starts(self) -> int:

@@ -70,14 +70,15 @@ class Grid(Space):
 class _Separable(Operator):
     """Isotropic noise factorises by axis, so the matrix of transitions between nodes is never built."""
 
-    weights: Float[Array, "1 dim N*A size"]
+    weights: Float[Array, "1 dim size N*A"]
+    totals: Float[Array, "1 N*A"]
 
     def expect(self, values: Array) -> Array:
         first, *others = self.weights
-        expected = matmul(first, values.reshape(first.shape[1], -1))
+        expected = matmul(values.reshape(len(first), -1).T, first)
         for weights in others:
-            expected = jnp.sum(expected.reshape(*weights.shape, -1) * weights[..., None], axis=1)
-        return expected.reshape(self.num_states, -1)
+            expected = jnp.sum(expected.reshape(len(weights), -1, len(self.totals)) * weights[:, None], axis=0)
+        return (expected[0] / self.totals).reshape(self.num_states, -1)
 
 
 class Lattice(Nodes):
@@ -105,8 +106,13 @@ class Lattice(Nodes):
         return safe_divide(jax.grad(mean)(jnp.zeros(len(self.points))), starts.weight.sum())
 
     def operator(self, means: Array, noise: Any) -> Operator:
-        logits = -0.5 * ((self.axes[:, None] - means.T[..., None]) / noise) ** 2
-        return _Separable(len(self.points), jax.nn.softmax(logits, axis=-1)[None])
+        first, spacing, means = self.axes[:, :1], self.spacing[:, None], means.T
+        # Relative to the nearest node's density, none overflows and some is left, however far away the mean is.
+        index = jnp.clip(jnp.round((means - first) / spacing), 0, self.axes.shape[1] - 1)
+        steps = (jnp.arange(self.axes.shape[1], dtype=float)[None, :, None] - index[:, None]) * spacing[..., None]
+        weights = jnp.exp(steps * ((means - first - spacing * index)[:, None] - steps / 2) / noise**2)
+        totals = matmul(jnp.ones(weights.shape[1]), weights).prod(axis=0)
+        return _Separable(len(self.points), weights[None], totals[None])
 
     def extend(self, probabilities: Array, scores: Array) -> Any:
         return _Interpolated(self, probabilities)

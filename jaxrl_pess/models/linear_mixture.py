@@ -1,6 +1,5 @@
 """P = θ·ψ(s, a, s′) for known ψ (Uehara and Sun, Definitions 2 and 3), with θ on a product of simplices."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -14,7 +13,7 @@ from jaxrl_pess.core.module import assemble
 from jaxrl_pess.core.solution import RadiusKind, Route
 from jaxrl_pess.core.status import InputError, Status, first_cause, require
 from jaxrl_pess.core.task import Task
-from jaxrl_pess.models.base import ConfidenceSet, Fit, ModelClass
+from jaxrl_pess.models.base import Draws, Fit, ModelClass
 from jaxrl_pess.models.counted import (
     MOST_ENTRIES,
     Counted,
@@ -28,9 +27,11 @@ from jaxrl_pess.ops.arrays import matmul, safe_divide
 from jaxrl_pess.ops.gamma import dirichlet
 from jaxrl_pess.ops.induction import scan_steps
 from jaxrl_pess.ops.ridge import ridge_gram
-from jaxrl_pess.ops.simplex import directions, interior_step, slice_sample
+from jaxrl_pess.ops.simplex import directions, interior_step, slice_chain
 
-_NEWTON_STEPS, _SWEEPS, _CALIBRATION_DRAWS = 50, 10, 99
+_NEWTON_STEPS, _CALIBRATION_DRAWS = 50, 99
+# Sweeps of the slice sampler before a chain's first draw, and before each later one.
+_FIRST_SWEEPS, _LATER_SWEEPS = 10, 3
 # With this barrier, in nats, the estimate's likelihood is the greatest for every purpose.
 _VANISHING_BARRIER = 1e-4
 
@@ -43,14 +44,14 @@ class LinearMixture(ModelClass):
         prior: The Dirichlet concentration of their weights, at least 1, which keeps the posterior log-concave.
     """
 
-    bases: Float[Array, "groups d S*A S"]
+    bases: Float[Array, "groups d S S*A"]
     """Each group's weights sum to 1."""
     prior: Any
     status: Any
 
     def __init__(self, bases: ArrayLike, prior: Any = 1.0) -> None:
         table, status = read_distributions("bases", bases, "d, S, A, S")
-        self.bases, self.prior = jax.lax.collapse(table, 1, 3)[None], inputs.as_scalar("prior", prior)
+        self.bases, self.prior = jax.lax.collapse(table, 1, 3).mT[None], inputs.as_scalar("prior", prior)
         self.status = status | _check(self.bases.shape, self.prior)
 
     @staticmethod
@@ -65,13 +66,13 @@ class LinearMixture(ModelClass):
         mu, flags = read_distributions("emissions", emissions, "d, S")
         gates, mu = jax.lax.collapse(phi, 0, 2).T, inputs.as_shape("emissions", mu, (len(mu), len(phi)))
         prior = inputs.as_scalar("prior", prior)
-        status |= flags | _check((len(gates), len(mu), gates.shape[1], len(phi)), prior)
-        return assemble(LinearMixture, bases=gates[:, None, :, None] * mu[None, :, None], prior=prior, status=status)
+        status |= flags | _check((len(gates), len(mu), len(phi), gates.shape[1]), prior)
+        return assemble(LinearMixture, bases=gates[:, None, None] * mu[None, :, :, None], prior=prior, status=status)
 
     def fit(self, task: Task, data: Dataset, is_cautious: bool = True) -> Fit:
-        groups, size, pairs, states = self.bases.shape
+        groups, size, states, pairs = self.bases.shape
         log = count_for_class(task, data, is_cautious, (states, pairs // states))
-        cells, counts = self.bases.reshape(groups * size, -1), log.counts.ravel()
+        cells, counts = self.bases.reshape(groups * size, -1), log.counts.T.ravel()
 
         def derivatives(point: Array) -> tuple[Array, Array]:
             """Of the negative log likelihood."""
@@ -100,7 +101,7 @@ class LinearMixture(ModelClass):
 
     def draw(self, key: Array, task: Task) -> MDP:
         weights = dirichlet(key, jnp.full(self.bases.shape[:2], self.prior, float))
-        return true_model(task, mix(self.bases, weights)[None], self.status)
+        return true_model(task, mix(self.bases, weights).T[None], self.status)
 
 
 def _check(shape: tuple[int, ...], prior: Any) -> Any:
@@ -122,28 +123,35 @@ class _MixtureFit(Fit):
         return "mcmc"
 
     def estimate(self) -> MDP:
-        return self.confidence_set(0.0).model(self.best)
+        return self._model(self.best)
 
     def sample(self, key: Array) -> MDP:
-        return self.confidence_set(0.0).model(self.sample_weights(key))
+        return self._model(self._chain(key, 1)[0])
 
-    def sample_weights(self, key: Array) -> Float[Array, "groups d"]:
-        """Run a chain of its own for each draw, so that draws are independent."""
-        bases, counts = self.model.bases, self.log.counts
+    def samples(self, key: Array, count: int) -> Draws:
+        return Draws(self._chain(key, count), self._model)
 
-        def along(point: Array, move: Array) -> Callable[[Array], Array]:
-            rate = jnp.where(counts > 0, safe_divide(mix(bases, move), mix(bases, point)), 0)
-            from_prior = self.model.prior - 1
-            return lambda t: jnp.sum(counts * jnp.log1p(t * rate)) + from_prior * jnp.log1p(t * move / point).sum()
+    def _model(self, weights: Array) -> MDP:
+        return self.confidence_set(0.0).model(weights)
 
-        return slice_sample(key, self.mode, self.moves, along, _SWEEPS)
+    def _chain(self, key: Array, count: int) -> Float[Array, "count groups d"]:
+        bases, counts = self.model.bases, self.log.counts.T
+        inverse = jnp.where(counts > 0, safe_divide(1, mix(bases, self.mode)), 0)
 
-    def confidence_set(self, radius: Any) -> ConfidenceSet:
+        def log_density(offset: Array) -> Array:
+            """Against the mode, the terms are small enough to add up in float32."""
+            likelihood = matmul(counts.ravel(), jnp.log1p(mix(bases, offset) * inverse).ravel())
+            return likelihood + (self.model.prior - 1) * jnp.log1p(offset / self.mode).sum()
+
+        sweeps = jnp.full(count, _LATER_SWEEPS).at[0].set(_FIRST_SWEEPS)
+        return slice_chain(key, self.mode, self.moves, log_density, sweeps)
+
+    def confidence_set(self, radius: Any) -> MixtureSet:
         return MixtureSet(radius, self.log, self.model.bases, self.best)
 
     def radius(self, key: Array, failure_probability: Any) -> tuple[Array, RadiusKind]:
         """A quantile of the posterior's distance from the estimate, with an exponential tail beyond the draws."""
-        draws = jax.vmap(self.sample_weights)(jax.random.split(key, _CALIBRATION_DRAWS))
+        draws = jax.vmap(self._chain, (0, None))(jax.random.split(key, _CALIBRATION_DRAWS), 1)[:, 0]
         distances = jnp.sort(jax.vmap(self.confidence_set(0.0).distance)(draws))
         rank = jnp.ceil((1 - failure_probability) * (len(draws) + 1)).astype(jnp.int32)
         beyond = jnp.maximum(-jnp.log(failure_probability) / jnp.log(len(draws) + 1.0), 1)

@@ -3,10 +3,11 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxrl_pess.core.dynamics import Matrix, Operator
+from jaxrl_pess.core.dynamics import Operator
 from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.models.ball import l1_reach
 from jaxrl_pess.models.base import ConfidenceSet
+from jaxrl_pess.models.columns import Columns
 from jaxrl_pess.models.counted import Counted
 from jaxrl_pess.ops.arrays import matmul, safe_divide, safe_sqrt
 from jaxrl_pess.ops.bonus import explained_variance
@@ -19,17 +20,17 @@ _NEWTON_STEPS = 16
 _ROUNDING = 0.02
 
 
-def mix(bases: Float[Array, "groups d S*A S"], weights: Float[Array, "groups d"]) -> Float[Array, "S*A S"]:
+def mix(bases: Float[Array, "groups d S S*A"], weights: Float[Array, "groups d"]) -> Float[Array, "S S*A"]:
     return matmul(weights.ravel(), bases.reshape(weights.size, -1)).reshape(bases.shape[2:])
 
 
 class _WithinEllipsoid(Operator):
-    bases: Float[Array, "1 groups d S*A S"]
+    bases: Float[Array, "1 groups d S S*A"]
     best: Float[Array, "1 groups d"]
     axes: Float[Array, "1 n n"]
 
     def expect(self, values: Array) -> Array:
-        each = matmul(self.bases, values)
+        each = matmul(values, self.bases)
         slopes = (each - each.mean(axis=1, keepdims=True)).reshape(self.best.size, -1)
         inside = jnp.sum(self.best[..., None] * each, (0, 1)) - safe_sqrt(explained_variance(self.axes, slopes.T))
         return jnp.maximum(inside, each.min(axis=1).sum(axis=0)).reshape(self.num_states, -1)
@@ -37,17 +38,18 @@ class _WithinEllipsoid(Operator):
 
 class MixtureSet(ConfidenceSet):
     log: Counted
-    bases: Float[Array, "groups d S*A S"]
+    bases: Float[Array, "groups d S S*A"]
     best: Float[Array, "groups d"]
 
     def centre(self) -> Array:
         return self.best
 
     def model(self, parameters: Array) -> MDP:
-        return MDP.of(self.log.task, Matrix(self.bases.shape[-1], mix(self.bases, parameters)[None]), self.log.rewards)
+        return MDP.of(self.log.task, Columns(self.bases.shape[2], mix(self.bases, parameters)[None]), self.log.rewards)
 
     def distance(self, parameters: Array) -> Array:
-        return matmul(self.log.share, jnp.abs(mix(self.bases, parameters - self.best)).sum(axis=1) ** 2)
+        """Return what the radius limits."""
+        return matmul(self.log.share, jnp.abs(mix(self.bases, parameters - self.best)).sum(axis=0) ** 2)
 
     def oracle(self, parameters: Array, gradient: Array) -> Array:
         """Solve on an ellipsoid inside the set that nearly touches it along `parameters`, then go out to the edge."""
@@ -69,12 +71,12 @@ class MixtureSet(ConfidenceSet):
         return self.best + jnp.minimum(length, jnp.minimum(reach(self.best, move), 2)) * move
 
     def relaxed(self) -> MDP:
-        dynamics = _WithinEllipsoid(self.bases.shape[-1], self.bases[None], self.best[None], self._outer_axes()[None])
+        dynamics = _WithinEllipsoid(self.bases.shape[2], self.bases[None], self.best[None], self._outer_axes()[None])
         return MDP.of(self.log.task, dynamics, self.log.rewards)
 
     def deviation(self) -> Array:
         each = safe_sqrt(explained_variance(self._outer_axes(), self._slopes)).reshape(self.bases.shape[2:])
-        return jnp.minimum(each.sum(axis=1), l1_reach(self.log.share, self.radius)).reshape(self.log.coverage.shape)
+        return jnp.minimum(each.sum(axis=0), l1_reach(self.log.share, self.radius)).reshape(self.log.coverage.shape)
 
     @property
     def _slopes(self) -> Float[Array, "cells n"]:
@@ -85,15 +87,15 @@ class MixtureSet(ConfidenceSet):
         """‖Δ‖₁² ≤ Σ Δ²/a for any distribution a, with equality where a is proportional to |Δ|."""
 
         def shares(sizes: Array) -> Array:
-            return safe_divide(sizes, sizes.sum(axis=1, keepdims=True))
+            return safe_divide(sizes, sizes.sum(axis=0, keepdims=True))
 
         typical = shares(jnp.abs(self._slopes).sum(axis=1).reshape(self.bases.shape[2:]))
         spread = shares(shares(jnp.abs(mix(self.bases, parameters - self.best))) + _ROUNDING * typical)
-        return ridge_gram(self._slopes, safe_divide(self.log.share[:, None], spread).ravel(), 0.0)
+        return ridge_gram(self._slopes, safe_divide(self.log.share[None], spread).ravel(), 0.0)
 
     def _outer_axes(self) -> Array:
         """Return the axes of an ellipsoid around the set: ‖Δ‖₁² ≥ 2‖Δ‖₂², and no move is longer than √(2·groups)."""
-        metric = ridge_gram(self._slopes, jnp.repeat(2 * self.log.share, self.bases.shape[-1]), 0.0)
+        metric = ridge_gram(self._slopes, jnp.tile(2 * self.log.share, self.bases.shape[2]), 0.0)
         longest = 2 * len(self.best)
         ridge = 0.1 * self.radius / longest + 1e-5 * jnp.trace(metric) + 1e-12
         return jnp.sqrt(self.radius + ridge * longest) * whitener(metric + ridge * jnp.eye(len(metric)))

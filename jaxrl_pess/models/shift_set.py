@@ -67,9 +67,6 @@ class ShiftSet(ConfidenceSet):
     def model(self, parameters: Array) -> MDP:
         return self.shifts.model(self._unit * parameters)
 
-    def distance(self, parameters: Array) -> Array:
-        return jnp.linalg.norm(parameters, 2 if self.is_spectral else None)
-
     def oracle(self, parameters: Array, gradient: Array) -> Array:
         gradient = safe_divide(gradient, jnp.abs(gradient).max())
         if not self.is_spectral or min(gradient.shape) == 1:

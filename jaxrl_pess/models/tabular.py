@@ -9,16 +9,17 @@ from jaxtyping import Array, Float
 
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.dynamics import Matrix
+from jaxrl_pess.core.dynamics import Dense
 from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.solution import RadiusKind
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.models.ball import RowBall, concentration_radius
 from jaxrl_pess.models.base import ConfidenceSet, Fit, ModelClass
 from jaxrl_pess.models.bootstrap import bootstrap_model, empirical_model
+from jaxrl_pess.models.columns import Columns
 from jaxrl_pess.models.counted import learn_rewards, transition_counts, true_model, with_start
 from jaxrl_pess.ops.arrays import safe_divide
-from jaxrl_pess.ops.gamma import dirichlet
+from jaxrl_pess.ops.gamma import dirichlet, log_gamma
 
 
 class Tabular(ModelClass):
@@ -56,7 +57,7 @@ class Tabular(ModelClass):
         """Change one pair alone."""
         rows = truth.dynamics.dense()
         rows = rows.at[0, index].set(jax.nn.one_hot(rows[0, index].argmin(), truth.num_states))
-        return MDP.of(truth.task, Matrix(truth.num_states, rows), truth.mean_rewards)
+        return MDP.of(truth.task, Dense(truth.num_states, rows), truth.mean_rewards)
 
 
 class _TabularFit(Fit):
@@ -76,8 +77,8 @@ class _TabularFit(Fit):
         if self.model.prior is None:
             given, default = self.model.pseudo_counts, 2 * max(math.log(self.task.num_actions), 1)
             return bootstrap_model(jax.random.split(key), self.task, self.data, default if given is None else given)
-        prior = self.model.prior * self._possible(self.counts)[None, None]
-        return self._with_rows(dirichlet(key, self.counts + prior))
+        concentration = self.counts.mT + self.model.prior * self._possible(self.counts)[None, :, None]
+        return self._with_columns(jax.nn.softmax(log_gamma(key, concentration), axis=1))
 
     def confidence_set(self, radius: Any) -> ConfidenceSet:
         counts = self.counts
@@ -109,7 +110,7 @@ class _TabularFit(Fit):
         """Any law is as likely as another for an unlogged pair, which is taken to stay where it is."""
         totals = counts.sum(axis=-1, keepdims=True)
         stays = jax.nn.one_hot(jnp.arange(self.task.num_pairs) // self.task.num_actions, counts.shape[-1])
-        return self._with_rows(jnp.where(totals > 0, safe_divide(counts, totals), stays[None]))
+        return self._with_columns(jnp.where(totals > 0, safe_divide(counts, totals), stays[None]).mT)
 
-    def _with_rows(self, rows: Array) -> MDP:
-        return MDP.of(self.task, Matrix(self.task.num_states, rows), self.rewards)
+    def _with_columns(self, columns: Array) -> MDP:
+        return MDP.of(self.task, Columns(self.task.num_states, columns), self.rewards)

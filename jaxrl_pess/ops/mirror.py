@@ -15,7 +15,20 @@ def mirror_step(
 
     Logarithms keep a small probability from rounding to 0 for good. An action at −inf stays there.
     """
-    chex.assert_equal_shape([log_policy, advantage])
-    logits = log_policy + step_size * advantage
-    shifted = logits - jax.lax.stop_gradient(max_last(logits))[..., None]
-    return shifted - jnp.log(sum_last(jnp.exp(shifted)))[..., None]
+    logits = raise_logits(log_policy, advantage, step_size)
+    return logits - jnp.log(sum_last(jnp.exp(logits)))[..., None]
+
+
+def raise_logits(
+    logits: Float[Array, "*states A"], advantage: Float[Array, "*states A"], step_size: ScalarLike
+) -> Float[Array, "*states A"]:
+    """Like `mirror_step`, up to a constant that makes each state's largest 0. A loop then needs no logarithm."""
+    chex.assert_equal_shape([logits, advantage])
+    raised = logits + step_size * advantage
+    return raised - jax.lax.stop_gradient(max_last(raised))[..., None]
+
+
+def to_probabilities(logits: Float[Array, "*states A"]) -> Float[Array, "*states A"]:
+    """Return the softmax of logits whose largest is near 0."""
+    weights = jnp.exp(logits)
+    return weights / sum_last(weights)[..., None]

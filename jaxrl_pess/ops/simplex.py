@@ -1,13 +1,15 @@
 """Optimisation and sampling on a product of simplices: arrays [groups, d] whose rows are distributions."""
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, ScalarLike
+from jaxtyping import Array, Float, Int, ScalarLike
 
 from jaxrl_pess.ops.arrays import matmul
+from jaxrl_pess.ops.bits import keyed_hash, to_uniform
 from jaxrl_pess.ops.induction import scan_steps
 from jaxrl_pess.ops.ridge import whitener
 
@@ -50,35 +52,60 @@ def reach(point: Float[Array, "*shape"], move: Float[Array, "*shape"]) -> Float[
     return jnp.where(move < 0, point / -move, jnp.inf).min()
 
 
-def slice_sample(
+class _Chain(NamedTuple):
+    offset: Float[Array, "groups d"]
+    height: Float[Array, ""]
+    """The log density there."""
+    level: Float[Array, ""]
+    low: Float[Array, ""]
+    high: Float[Array, ""]
+    """The slice is where the log density is above `level`, and it is sought between these multiples of a move."""
+    shrinks: Array
+    updates: Array
+    tries: Array
+
+
+def slice_chain(
     key: Array,
-    point: Float[Array, "groups d"],
+    start: Float[Array, "groups d"],
     moves: Float[Array, "free n"],
-    along: Callable[[Array, Array], Callable[[Array], Array]],
-    sweeps: int,
-) -> Float[Array, "groups d"]:
-    """Run Neal's slice sampler along each of `moves` in turn, and return where it ends.
+    log_density: Callable[[Array], Array],
+    sweeps: Int[Array, " draws"],
+) -> Float[Array, "draws groups d"]:
+    """Run Neal's slice sampler along each of `moves` in turn, and return where it is after each further `sweeps`.
+
+    One loop both shrinks slices and goes on to the next, so the chains of a batch wait for each other once a draw.
 
     Args:
-        along: `along(point, move)(t)` is the change in log density from point to point + t·move.
+        log_density: Of an offset from `start`, at which it is 0.
     """
+    seed = jax.random.bits(key, (2, 3), jnp.uint32)
 
-    def update(point: Array, inputs: tuple[Array, Array]) -> tuple[Array, None]:
-        move, uniforms = inputs[0].reshape(point.shape), inputs[1]
-        change, level, left = along(point, move), jnp.log1p(-uniforms[-1]), -_WINDOW * uniforms[-2]
-
-        def shrink(state: tuple[Any, ...]) -> tuple[Any, ...]:
-            tries, low, high, _, _ = state
-            t = low + uniforms[tries] * (high - low)
-            is_inside = (change(t) >= level) & jnp.all(point + t * move > 0)
-            return tries + 1, jnp.where(t < 0, t, low), jnp.where(t < 0, high, t), jnp.where(is_inside, t, 0), is_inside
-
+    def try_once(chain: _Chain) -> _Chain:
+        depth, place, share = to_uniform(keyed_hash(chain.tries, *seed), start.dtype)
+        point, move = start + chain.offset, moves[chain.updates % len(moves)].reshape(start.shape)
+        left = -_WINDOW * place
         window = jnp.maximum(left, -reach(point, -move)), jnp.minimum(left + _WINDOW, reach(point, move))
-        start = 0, *window, jnp.zeros((), point.dtype), False
-        t = jax.lax.while_loop(lambda state: ~state[4] & (state[0] < _MOST_SHRINKS), shrink, start)[3]
-        return jnp.maximum(point + t * move, jnp.finfo(point.dtype).tiny), None
+        fresh, kept = (chain.height + jnp.log(depth), *window), (chain.level, chain.low, chain.high)
+        level, low, high = map(partial(jnp.where, chain.shrinks == 0), fresh, kept)
+        t = low + share * (high - low)
+        height = log_density(offset := chain.offset + t * move)
+        is_inside = (height >= level) & jnp.all(start + offset > 0)
+        is_over = is_inside | (chain.shrinks == _MOST_SHRINKS)
+        return _Chain(
+            *map(partial(jnp.where, is_inside), (offset, height), chain[:2]),
+            level,
+            jnp.where(t < 0, t, low),
+            jnp.where(t < 0, high, t),
+            jnp.where(is_over, 0, chain.shrinks + 1),
+            chain.updates + is_over,
+            chain.tries + 1,
+        )
 
-    count = sweeps * len(moves)
-    uniforms = jax.random.uniform(key, (count, _MOST_SHRINKS + 2))
-    point = scan_steps(update, point, (jnp.tile(moves, (sweeps, 1)), uniforms), count)[0]
-    return point / point.sum(axis=1, keepdims=True)
+    def draw(chain: _Chain, updates: Array) -> tuple[_Chain, Array]:
+        chain = jax.lax.while_loop(lambda chain: chain.updates < updates, try_once, chain)
+        return chain, start + chain.offset
+
+    first = _Chain(jnp.zeros_like(start), *jnp.zeros(4, start.dtype), *jnp.zeros(3, jnp.uint32))
+    points = scan_steps(draw, first, len(moves) * jnp.cumsum(sweeps, dtype=jnp.uint32), len(sweeps))[1]
+    return points / points.sum(axis=2, keepdims=True)
