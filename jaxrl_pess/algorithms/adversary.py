@@ -21,7 +21,6 @@ def value_in(models: ConfidenceSet, parameters: Array, table: Array) -> Float[Ar
     return value_under(models.model(parameters), Policy(table))
 
 
-@jax.jit
 def frank_wolfe_target(
     models: ConfidenceSet, parameters: Array, v: Float[Array, "H S"], mass: Float[Array, "H S A"]
 ) -> tuple[Array, Float[Array, ""]]:

@@ -111,7 +111,7 @@ class Lattice(Nodes):
         index = jnp.clip(jnp.round((means - first) / spacing), 0, self.axes.shape[1] - 1)
         steps = (jnp.arange(self.axes.shape[1], dtype=float)[None, :, None] - index[:, None]) * spacing[..., None]
         weights = jnp.exp(steps * ((means - first - spacing * index)[:, None] - steps / 2) / noise**2)
-        totals = matmul(jnp.ones(weights.shape[1]), weights).prod(axis=0)
+        totals = weights.sum(axis=1).prod(axis=0)
         return _Separable(len(self.points), weights[None], totals[None])
 
     def extend(self, probabilities: Array, scores: Array) -> Any:

@@ -152,7 +152,7 @@ class _MixtureFit(Fit):
     def radius(self, key: Array, failure_probability: Any) -> tuple[Array, RadiusKind]:
         """A quantile of the posterior's distance from the estimate, with an exponential tail beyond the draws."""
         draws = jax.vmap(self._chain, (0, None))(jax.random.split(key, _CALIBRATION_DRAWS), 1)[:, 0]
-        distances = jnp.sort(jax.vmap(self.confidence_set(0.0).distance)(draws))
+        distances = jnp.sort(jax.vmap(self.confidence_set(0.0).distance)(draws - self.best[None]))
         rank = jnp.ceil((1 - failure_probability) * (len(draws) + 1)).astype(jnp.int32)
         beyond = jnp.maximum(-jnp.log(failure_probability) / jnp.log(len(draws) + 1.0), 1)
         return beyond * distances[jnp.minimum(rank, len(draws)) - 1], "calibrated"

@@ -13,9 +13,8 @@ from jaxrl_pess.ops.arrays import matmul, safe_divide, safe_sqrt
 from jaxrl_pess.ops.bonus import explained_variance
 from jaxrl_pess.ops.induction import scan_steps
 from jaxrl_pess.ops.ridge import ridge_gram, whitener
-from jaxrl_pess.ops.simplex import interior_step, reach
+from jaxrl_pess.ops.simplex import least_in_ellipsoid, reach
 
-_NEWTON_STEPS = 16
 # How much the inner ellipsoid rounds off the set's corners, which would otherwise hold a search.
 _ROUNDING = 0.02
 
@@ -47,28 +46,20 @@ class MixtureSet(ConfidenceSet):
     def model(self, parameters: Array) -> MDP:
         return MDP.of(self.log.task, Columns(self.bases.shape[2], mix(self.bases, parameters)[None]), self.log.rewards)
 
-    def distance(self, parameters: Array) -> Array:
-        """Return what the radius limits."""
-        return matmul(self.log.share, jnp.abs(mix(self.bases, parameters - self.best)).sum(axis=0) ** 2)
+    def distance(self, move: Float[Array, "groups d"]) -> Float[Array, ""]:
+        """Return what the radius limits, for a move away from the estimate."""
+        return matmul(self.log.share, jnp.abs(mix(self.bases, move)).sum(axis=0) ** 2)
 
     def oracle(self, parameters: Array, gradient: Array) -> Array:
         """Solve on an ellipsoid inside the set that nearly touches it along `parameters`, then go out to the edge."""
-        metric, slope = self._inner_metric(parameters), gradient - gradient.mean(axis=1, keepdims=True)
-        slope, budget = safe_divide(slope, jnp.abs(slope).max()), jnp.maximum(self.radius, 1e-12)
-
-        def step(state: tuple[Array, Array, Array], barrier: Array) -> tuple[tuple[Array, Array, Array], None]:
-            point, dual, price = state
-            pull = matmul(metric, (point - self.best).ravel()).reshape(point.shape)
-            point, dual = interior_step(point, dual, slope + price * pull, price * metric, barrier)
-            move = (point - self.best).ravel()
-            return (point, dual, price * jnp.clip(matmul(move, matmul(metric, move)) / budget, 0.1, 10) ** 0.6), None
-
-        barriers, start = jnp.geomspace(1e-2, 1e-6, _NEWTON_STEPS), 0.9 * self.best + 0.1 / self.best.shape[1]
-        state = start, barriers[0] / start, budget**-0.5
-        move = scan_steps(step, state, barriers, _NEWTON_STEPS)[0][0] - self.best
-        spent = self.distance(self.best + move)
-        length = jnp.where(spent > 0, safe_sqrt(safe_divide(self.radius, spent)), 1)
-        return self.best + jnp.minimum(length, jnp.minimum(reach(self.best, move), 2)) * move
+        move = least_in_ellipsoid(gradient, self.best, self._inner_metric(parameters), jnp.maximum(self.radius, 1e-12))
+        length = jnp.minimum(self._to_edge(move), 2)
+        straight = jnp.minimum(length, reach(self.best, move)) * move
+        # An entry that is already 0 ends the straight way at once, so also try going on along its face.
+        bent = jnp.maximum(self.best + length * move, 0)
+        bent = bent / bent.sum(axis=1, keepdims=True) - self.best
+        bent *= jnp.minimum(self._to_edge(bent), 1)
+        return jnp.maximum(self.best + jnp.where(jnp.sum(gradient * (bent - straight)) < 0, bent, straight), 0)
 
     def relaxed(self) -> MDP:
         dynamics = _WithinEllipsoid(self.bases.shape[2], self.bases[None], self.best[None], self._outer_axes()[None])
@@ -82,6 +73,11 @@ class MixtureSet(ConfidenceSet):
     def _slopes(self) -> Float[Array, "cells n"]:
         """How each probability changes with θ, along moves that keep each group's sum."""
         return (self.bases - self.bases.mean(axis=1, keepdims=True)).reshape(self.best.size, -1).T
+
+    def _to_edge(self, move: Array) -> Array:
+        """Return the multiple of a move that spends the whole budget."""
+        spent = self.distance(move)
+        return jnp.where(spent > 0, safe_sqrt(safe_divide(self.radius, spent)), 1)
 
     def _inner_metric(self, parameters: Array) -> Array:
         """‖Δ‖₁² ≤ Σ Δ²/a for any distribution a, with equality where a is proportional to |Δ|."""

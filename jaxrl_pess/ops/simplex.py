@@ -6,15 +6,17 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, ScalarLike
+from jaxtyping import Array, Bool, Float, Int, ScalarLike
 
-from jaxrl_pess.ops.arrays import matmul
+from jaxrl_pess.ops.arrays import matmul, safe_divide, sum_last
 from jaxrl_pess.ops.bits import keyed_hash, to_uniform
 from jaxrl_pess.ops.induction import scan_steps
 from jaxrl_pess.ops.ridge import whitener
 
 # A slice is sought in a window this many standard deviations wide, which is shrunk at most so often.
 _WINDOW, _MOST_SHRINKS = 12.0, 24
+# As a share of the largest cost or of the budget, this much counts as nothing.
+_SLACK = 1e-4
 
 
 def interior_step(
@@ -34,17 +36,61 @@ def interior_step(
 
 
 def directions(
-    point: Float[Array, "groups d"], hessian: Float[Array, "n n"], diagonal: Float[Array, "groups d"]
+    point: Float[Array, "groups d"],
+    hessian: Float[Array, "n n"],
+    diagonal: Float[Array, "groups d"],
+    is_held: Bool[Array, "groups d"] | None = None,
 ) -> Float[Array, "free n"]:
-    """Return a basis of the moves that keep each row's sum, orthonormal under hessian + diag(diagonal)."""
+    """Return a basis of the moves that keep each row's sum, orthonormal under hessian + diag(diagonal).
+
+    Those that would change an entry that `is_held` are 0. A row's largest entry cannot be held.
+    """
     groups, size = point.shape
     # Each move trades against its row's largest entry, so the huge curvature at tiny entries stays on the diagonal.
     largest, others = point.argmax(axis=1)[:, None], jnp.arange(size - 1)[None]
-    trades = jax.nn.one_hot(others + (others >= largest), size) - jax.nn.one_hot(largest, size)
+    raised = jax.nn.one_hot(others + (others >= largest), size)
+    is_barred = jnp.zeros((groups, size - 1), bool) if is_held is None else sum_last(raised * is_held[:, None]) > 0
+    trades = jnp.where(is_barred[..., None], 0, raised - jax.nn.one_hot(largest, size))
     trades = (jnp.eye(groups)[:, None, :, None] * trades[:, :, None]).reshape(-1, point.size)
     curvature = matmul(trades, matmul(hessian + jnp.diag(diagonal.ravel()), trades.T))
-    damping = 100 * jnp.finfo(point.dtype).eps * jnp.diag(jnp.diag(curvature))
+    damping = jnp.diag(100 * jnp.finfo(point.dtype).eps * jnp.diag(curvature) + is_barred.ravel())
     return matmul(whitener(curvature + damping).T, trades)
+
+
+def least_in_ellipsoid(
+    cost: Float[Array, "groups d"], centre: Float[Array, "groups d"], metric: Float[Array, "n n"], budget: ScalarLike
+) -> Float[Array, "groups d"]:
+    """Return the move x of least Σ cost·x that keeps `centre` on the simplices, with xᵀ·metric·x ≤ budget.
+
+    On a face of the simplices the answer has a closed form. Each step goes there, unless an entry reaches 0 first and
+    is held; once there, it lets go of the entry that most wants to rise. The metric may be singular.
+    """
+    cost = cost - cost.mean(axis=1, keepdims=True)
+    cost, entries = safe_divide(cost, jnp.abs(cost).max()), jnp.arange(centre.size).reshape(centre.shape)
+
+    def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        count, move, pull, is_held, _ = state
+        point = jnp.maximum(centre + move, 0)
+        basis = directions(point, metric, jnp.full(centre.shape, _SLACK * budget), is_held)
+        position, slope = matmul(basis, pull.ravel()), matmul(basis, cost.ravel())
+        room = jnp.maximum(budget - jnp.sum(move * pull), _SLACK**2 * budget) + jnp.sum(position**2)
+        price = jnp.sqrt(jnp.sum(slope**2) / room)
+        change = -matmul(position + safe_divide(slope, price), basis).reshape(centre.shape) * (price > 0)
+        reaches = jnp.where(change < 0, point / -change, jnp.inf)
+        is_blocked, change = reaches.min() < 1, jnp.minimum(reaches.min(), 1) * change
+
+        pull = matmul(metric, (move := move + change).ravel()).reshape(centre.shape)
+        marginal = cost + price * pull
+        marginal -= jnp.sum((centre + move) * marginal, axis=1, keepdims=True)
+        marginal = jnp.where(is_held, marginal, 0)
+        switches = is_blocked | (marginal.min() < -_SLACK)
+        is_held ^= switches & (entries == jnp.where(is_blocked, reaches, marginal).argmin())
+        # Along a direction that the metric hardly sees, damping keeps one step from spending the budget.
+        falls_short = (jnp.sum(move * pull) < (1 - 10 * _SLACK) * budget) & (jnp.sum(cost * change) < -_SLACK * budget)
+        return count + 1, move, pull, is_held, switches | falls_short
+
+    start = jnp.int32(0), jnp.zeros_like(centre), jnp.zeros_like(centre), jnp.zeros(centre.shape, bool), jnp.bool_(True)
+    return jax.lax.while_loop(lambda state: state[-1] & (state[0] < 16 + 2 * centre.size), step, start)[1]
 
 
 def reach(point: Float[Array, "*shape"], move: Float[Array, "*shape"]) -> Float[Array, ""]:
