@@ -1,22 +1,24 @@
 """The coverage conditions of Jin et al., Corollaries 4.5 and 4.6. With no features, they are one-hot."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.experience import arrange, map_steps
 from jaxrl_pess.core.folds import split_folds
 from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.module import replace
-from jaxrl_pess.core.pairs import from_pairs
 from jaxrl_pess.core.planning import occupancy, plan
 from jaxrl_pess.core.policy import Policy
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.core.task import Task
-from jaxrl_pess.ops.arrays import matmul, safe_divide, safe_sqrt
-from jaxrl_pess.ops.ridge import ridge_gram
+from jaxrl_pess.estimators.linear import on_table
+from jaxrl_pess.ops.arrays import safe_divide
+from jaxrl_pess.ops.spectral import largest_multiple
+from jaxrl_pess.ops.tally import sum_by
 
 
 def log_counts(task: Task, data: Dataset, *, split: bool = False) -> Float[Array, "H S A"]:
@@ -27,7 +29,10 @@ def log_counts(task: Task, data: Dataset, *, split: bool = False) -> Float[Array
     if split:
         data, flags = split_folds(data, task.horizon)
         status |= flags
-    counts = map_steps(lambda rows: from_pairs(rows.counts(), task.num_states), arrange(task, data, pooled=False))
+    sizes, step = (task.horizon, task.num_states, task.num_actions), jnp.indices(data.action.shape)[1]
+    cell = jnp.ravel_multi_index((step, data.state, data.action), sizes, mode="clip")
+    weight = data.in_memory_order(data.row_weight).ravel() if data.is_padded else jnp.ones(cell.size)
+    counts = sum_by(data.in_memory_order(cell).ravel(), weight, math.prod(sizes)).reshape(sizes)
     return jnp.where(status == 0, counts, jnp.nan)
 
 
@@ -45,13 +50,14 @@ def sufficient_coverage(
     best, table = plan(mdp).policy, _table(mdp, features)
 
     def from_start(initial: Array) -> Array:
-        needed = counts[0].sum() * occupancy(replace(mdp, task=replace(mdp.task, initial=initial)), best)
+        mass = occupancy(replace(mdp, task=replace(mdp.task, initial=initial)), best)
         if table is None:
-            return jnp.where(needed > 0, safe_divide(counts, needed), jnp.inf).min()
-        return jax.vmap(largest_multiple)(_moments(table, counts), _moments(table, needed)).min()
+            return jnp.where(mass > 0, counts * safe_divide(1, mass), jnp.inf).min()
+        return jax.vmap(largest_multiple)(_moments(table, counts), _moments(table, mass)).min()
 
-    coverage = jax.lax.map(from_start, jnp.eye(mdp.num_states) if every_start else mdp.initial[None]).min()
-    return jnp.where(jnp.isnan(counts).any(), jnp.nan, coverage)
+    multiple = jax.lax.map(from_start, jnp.eye(mdp.num_states)).min() if every_start else from_start(mdp.initial)
+    episodes = counts[0].sum()
+    return jnp.where(jnp.isnan(counts.sum()), jnp.nan, jnp.where(episodes > 0, multiple / episodes, jnp.inf))
 
 
 def exploration(mdp: MDP, behaviour: Policy | ArrayLike, features: ArrayLike | None = None) -> Float[Array, ""]:
@@ -70,16 +76,10 @@ def _table(mdp: MDP, features: ArrayLike | None) -> Array | None:
     return jnp.asarray(table).reshape(mdp.task.num_pairs, -1)
 
 
+def second_moments(table: Float[Array, "pairs d"], weight: Float[Array, " pairs"]) -> Float[Array, "d d"]:
+    """Return Σ weight·φφᵀ as the linear estimator finds it, which for few features is one product for a whole batch."""
+    return on_table(table).factorise(table, weight, 0.0).gram
+
+
 def _moments(table: Array, mass: Array) -> Array:
-    return jax.vmap(lambda weight: ridge_gram(table, weight.ravel(), 0.0))(mass)
-
-
-def largest_multiple(held: Array, needed: Array) -> Array:
-    """Return the largest c with held ⪰ c·needed, where either may be singular."""
-    eigenvalues, vectors = jnp.linalg.eigh(held)
-    rounding = 8 * len(held) * jnp.finfo(held.dtype).eps
-    spanned = eigenvalues > rounding * eigenvalues[-1]
-    rotated = matmul(vectors.T, matmul(needed, vectors))
-    escapes = jnp.where(spanned, 0, jnp.diag(rotated)).sum() > rounding * jnp.trace(needed)
-    scale = safe_divide(1, safe_sqrt(jnp.where(spanned, eigenvalues, 0)))
-    return jnp.where(escapes, 0, 1 / jnp.abs(jnp.linalg.eigvalsh(scale[:, None] * rotated * scale[None])[-1]))
+    return jax.vmap(lambda weight: second_moments(table, weight.ravel()))(mass)

@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxrl_pess.algorithms.model_based import next_values
 from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.planning import occupancy, plan
 from jaxrl_pess.core.solution import Solution
 from jaxrl_pess.core.status import InputError
-from jaxrl_pess.ops.induction import scan_steps
 
 
 class Decomposition(NamedTuple):
@@ -40,11 +40,7 @@ def true_backup(mdp: MDP, solution: Solution) -> Float[Array, "H S A"]:
     """Return the true Bellman operator applied to the solution's next values, at every step."""
     _q(mdp, solution)
     assert solution.v is not None
-    next_values = mdp.task.discount * jnp.pad(solution.v[1:], [(0, 1), (0, 0)])
-    _, expected = scan_steps(
-        lambda _, step: (None, step[0].expect(step[1])), None, (mdp.dynamics, next_values), mdp.horizon
-    )
-    return mdp.mean_rewards + expected
+    return mdp.mean_rewards + next_values(mdp, solution.v)
 
 
 def optimal_occupancy(mdp: MDP) -> Float[Array, "H S A"]:

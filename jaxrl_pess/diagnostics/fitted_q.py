@@ -26,18 +26,21 @@ from jaxrl_pess.estimators.base import View
 from jaxrl_pess.estimators.design import Design
 from jaxrl_pess.models import ModelClass, Tabular
 from jaxrl_pess.models.counted import is_pooled
-from jaxrl_pess.ops.arrays import matmul, sum_last
-from jaxrl_pess.ops.induction import backward_induction, scan_steps
+from jaxrl_pess.ops.arrays import lookup, matmul, sum_last
+from jaxrl_pess.ops.induction import backward_induction, scan_steps, value_of
+
+_LONG_LOG = 4096
 
 Lowering = Callable[[Estimate, Float[Array, "S A"], Array, Array], Float[Array, "S A"]]
 """From a step's estimate, the policy's probabilities and the range of values, to the values to use."""
 
 
 class Places(NamedTuple):
-    """Steps and states at which values are wanted."""
+    """Steps and states at which values are wanted, and actions if their Q values are too."""
 
     step: Int[Array, " m"]
     state: Array
+    action: Int[Array, " m"] | None = None
 
     @staticmethod
     def at_start(states: Array) -> "Places":
@@ -45,7 +48,7 @@ class Places(NamedTuple):
 
 
 class Values(NamedTuple):
-    q: Float[Array, "m A"]
+    q: Float[Array, " m"] | None
     v: Float[Array, " m"]
 
 
@@ -123,13 +126,14 @@ def values_at(
     data: Dataset,
     policy: Any,
     estimator: Estimator | None,
-    weight: Any = 1.0,
+    weight: Array | None = None,
     lowering: Lowering | None = None,
 ) -> Values:
     """Return the policy's values at some places. Only what `weight` multiplies is redone for another weight."""
     pooled, data = is_pooled(task, data), data.without_junk()
     estimator, status = (estimator or default_estimator(task)).prepare(task, logged_inputs(data, pooled, True))
-    data = replace(data, weight=data.row_weight * weight, length=None)
+    if weight is not None:
+        data = replace(data, weight=data.row_weight * weight, length=None)
     if task.is_continuous:
         values, flags = _on_rows(places, task, data, policy, estimator, pooled)
     else:
@@ -137,9 +141,10 @@ def values_at(
     return jax.tree.map(lambda x: jnp.where(first_cause(status, flags) == 0, x, jnp.nan), values)
 
 
-def _follow(estimate: Estimate, chances: Array, low: Array, high: Array) -> Values:
+def _follow(estimate: Estimate, chances: Array, low: Array, high: Array) -> tuple[Array, Array]:
+    """Return Q and V."""
     q = jnp.where(estimate.coverage > 0, jnp.clip(estimate.mean, low, high), low)
-    return Values(q, low + sum_last(chances * (q - low)))
+    return q, low + sum_last(chances * (q - low))
 
 
 def _on_states(
@@ -151,26 +156,31 @@ def _on_states(
     pooled: bool,
     lowering: Lowering | None,
 ) -> tuple[Values, Any]:
-    ridge = estimator.ridge_scale()
-    if isinstance(estimator, Table):  # it learns nothing from rows of other actions, and at weight 0 they are skipped
+    ridge = 0.0 if isinstance(estimator, Table) else estimator.ridge_scale()
+    # A table learns nothing from rows of other actions, and in a long log, rows of weight 0 are skipped.
+    if isinstance(estimator, Table) and data.action.size > _LONG_LOG:
         never = jnp.zeros((task.num_states, task.num_actions), bool)
         taken, _ = scan_steps(lambda taken, rule: (taken | (rule.table > 0), None), never, policy, task.horizon)
-        data, ridge = replace(data, weight=data.row_weight * taken[data.state, data.action]), 0.0
+        data = replace(data, weight=data.row_weight * taken[data.state, data.action])
     experience = arrange(task, data, pooled=pooled)
     fits, flags = map_steps(lambda rows: estimator.fit(rows.counts(), ridge), experience)
 
-    def backup(next_values: Array, per_step: Any) -> tuple[Array, Values]:
+    def backup(next_values: Array, per_step: Any) -> tuple[Array, Any]:
         rows, fit, rule, low, high = per_step
         targets, chances = rows.targets(task.discount * next_values, low), advised_table(rule)
         estimate = by_state(estimator.predict(fit, targets), low, task.num_states)
         if lowering is not None:
             estimate = estimate._replace(mean=lowering(estimate, chances, low, high))
-        values = _follow(estimate, chances, low, high)
-        return values.v, values
+        q, v = _follow(estimate, chances, low, high)
+        return v, (q, v)
 
     per_step = experience, fits, policy, *task.target_range(with_rewards=True)
-    _, values = backward_induction(backup, jnp.zeros(task.num_states), per_step, task.horizon)
-    return jax.tree.map(lambda x: x[places.step, places.state], values), flags.max()
+    _, (q, v) = backward_induction(backup, jnp.zeros(task.num_states), per_step, task.horizon)
+    at = jnp.ravel_multi_index((places.step, places.state), v.shape, mode="clip")
+    if places.action is None:
+        return Values(None, lookup(v.ravel(), at)), flags.max()
+    taken = at * task.num_actions + jnp.clip(places.action, 0, task.num_actions - 1)
+    return Values(lookup(q.ravel(), taken), lookup(v.ravel(), at)), flags.max()
 
 
 def _on_rows(
@@ -191,14 +201,14 @@ def _on_rows(
     shared, count = arranged(*jax.tree.map(lambda x: x[0], (rows, asked))) if pooled else None, rows.action.shape[1]
 
     def backup(carry: tuple[Array, Values], per_step: Any) -> tuple[tuple[Array, Values], Any]:
-        (next_values, (q, v)), (step, rows, asked, chances, low, high) = carry, per_step
+        (next_values, found), (step, rows, asked, chances, low, high) = carry, per_step
         design, view, status = shared or arranged(rows, asked)
         estimate = design.regress(rows.targets(task.discount * next_values) - low).estimate(view)
-        values, is_due = _follow(by_state(estimate, low, len(asked)), chances, low, high), places.step == step
-        found = Values(jnp.where(is_due[:, None], values.q[count:], q), jnp.where(is_due, values.v[count:], v))
-        return (values.v[:count], found), status
+        q, v = _follow(by_state(estimate, low, len(asked)), chances, low, high)
+        here = Values(None if places.action is None else value_of(q[count:], places.action), v[count:])
+        return (v[:count], jax.tree.map(partial(jnp.where, places.step == step), here, found)), status
 
-    blank = Values(jnp.zeros((len(places.step), task.num_actions)), jnp.zeros(len(places.step)))
+    blank = Values(None if places.action is None else jnp.zeros(len(places.step)), jnp.zeros(len(places.step)))
     per_step = steps, rows, asked, chances, *task.target_range(with_rewards=True)
     (_, found), flags = backward_induction(backup, (jnp.zeros(count), blank), per_step, task.horizon)
     return found, flags.max()

@@ -133,7 +133,7 @@ def _rest(task: Task, episodes: Episodes, estimator: Estimator | None, weight: A
     if episodes.cut_at is None:
         return 0.0
     # The logged behaviour is the one policy of a task with one action. Negated, the least possible is the most.
-    (low, high), rows, (step, state) = task.reward_range, episodes.rows, episodes.cut_at
+    (low, high), rows, (step, state, _) = task.reward_range, episodes.rows, episodes.cut_at
     task = replace(task, num_actions=1, reward_range=(-high, -low), feasible=None)
     rows = replace(rows, action=jnp.zeros_like(rows.action), reward=-rows.reward)
     only = (lambda step, state: jnp.ones(1)) if task.is_continuous else Policy(np.ones((1, task.num_states, 1)))

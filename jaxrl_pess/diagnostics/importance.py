@@ -64,16 +64,16 @@ def _weighted(task: Task, data: Dataset, policy: Any, propensity: Array) -> Arra
 def both_estimates(task: Task, data: Dataset, policy: Any, propensity: Any, estimator: Any) -> tuple[Array, Array]:
     """Return the weighted and the doubly robust estimate, with no checks."""
     episodes, data = reweighted(task, data, policy, propensity), data.without_junk()
-    step, action = jnp.indices(data.action.T.shape)[0], data.action.T.ravel()
-    places = Places(step.ravel(), jax.lax.collapse(data.state.swapaxes(0, 1), 0, 2))
-    q, v = values_at(places, task, data, policy, estimator)
+    step = jnp.indices(data.action.T.shape)[0]
+    places = Places(step.ravel(), *(jax.lax.collapse(x.swapaxes(0, 1), 0, 2) for x in (data.state, data.action)))
+    taken, v = values_at(places, task, data, policy, estimator)
+    assert taken is not None
 
     def above_low(values: Array) -> Array:
         discounted = _one_longer(values.reshape(step.shape) * task.discounts[: len(step), None]) * episodes.is_followed
         return jnp.where(episodes.is_followed | episodes.has_ended, discounted - episodes.low[:, None], 0)
 
     before = jnp.vstack([data.row_weight[:, 0] / data.row_weight[:, 0].sum(), episodes.share[:-1]])
-    taken = sum_last(jnp.where(action[:, None] == jnp.arange(task.num_actions)[None], q, 0))
     return episodes.value(), episodes.value() + jnp.sum(before * above_low(v) - episodes.share * above_low(taken))
 
 

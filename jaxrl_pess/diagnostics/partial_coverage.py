@@ -20,13 +20,14 @@ from jaxrl_pess.core.planning import occupancy, suboptimality
 from jaxrl_pess.core.simulator import Return, mean_of, rollout
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.core.task import Task
-from jaxrl_pess.diagnostics.coverage import largest_multiple
+from jaxrl_pess.diagnostics.coverage import second_moments
 from jaxrl_pess.diagnostics.decomposition import discounted
 from jaxrl_pess.models import ModelClass, Regulator
 from jaxrl_pess.models.shift_set import gaussian_l1
 from jaxrl_pess.ops import batch
 from jaxrl_pess.ops.arrays import matmul, safe_divide
 from jaxrl_pess.ops.ridge import ridge_gram
+from jaxrl_pess.ops.spectral import largest_multiple
 
 Distribution = ArrayLike | Dataset
 # Laws that differ by less than this are one law, as far as float32 can tell.
@@ -61,7 +62,8 @@ def relative_condition_number(features: Any, comparator: Distribution, offline: 
 
     def covariance(distribution: Distribution) -> Array:
         state, action, weight = _rows(distribution)
-        return ridge_gram(jax.vmap(embed)(state, action).reshape(len(weight), -1), weight, 0.0)
+        rows = jax.vmap(embed)(state, action).reshape(len(weight), -1)
+        return ridge_gram(rows, weight, 0.0) if isinstance(distribution, Dataset) else second_moments(rows, weight)
 
     return 1 / largest_multiple(covariance(offline), covariance(comparator))
 

@@ -11,7 +11,6 @@ from jaxrl_pess.models.columns import Columns
 from jaxrl_pess.models.counted import Counted
 from jaxrl_pess.ops.arrays import matmul, safe_divide, safe_sqrt
 from jaxrl_pess.ops.bonus import explained_variance
-from jaxrl_pess.ops.induction import scan_steps
 from jaxrl_pess.ops.ridge import ridge_gram, whitener
 from jaxrl_pess.ops.simplex import least_in_ellipsoid, reach
 

@@ -1,4 +1,4 @@
-"""Square roots of positive semi-definite matrices, which may be singular."""
+"""Square roots and comparisons of positive semi-definite matrices, which may be singular."""
 
 from typing import NamedTuple
 
@@ -7,6 +7,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxrl_pess.ops.arrays import matmul, safe_divide, safe_sqrt
+from jaxrl_pess.ops.induction import scan_steps
+from jaxrl_pess.ops.lanes import from_lanes
+from jaxrl_pess.ops.triangular import cholesky_and_inverse
 
 
 class Roots(NamedTuple):
@@ -38,3 +41,46 @@ def _psd_roots_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Roots
     of_root = change * safe_divide(1, lengths[:, None] + lengths[None])
     of_whitener = -of_root * inverse[:, None] * inverse[None]
     return roots, Roots(matmul(vectors, of_root), matmul(vectors, of_whitener), jnp.diag(change))
+
+
+def largest_multiple(held: Float[Array, "n n"], needed: Float[Array, "n n"]) -> Float[Array, ""]:
+    """Return the largest c with held ⪰ c·needed, where either may be singular."""
+    whitened, escapes = from_lanes(_whiten_lanes)(held, needed)
+    return jnp.where(escapes, 0, 1 / jnp.abs(_largest_eigenvalue(whitened)))
+
+
+def _whiten_lanes(held: Array, needed: Array) -> tuple[Array, Array]:
+    """Return `needed` in a basis of the span of `held` that whitens it, and whether any of it lies outside."""
+    rounding = 8 * held.shape[-1] * jnp.finfo(held.dtype).eps
+
+    @jax.vmap
+    def by_eigenvectors(held: Array, needed: Array, _: Array) -> tuple[Array, Array]:
+        eigenvalues, vectors = jnp.linalg.eigh(held)
+        spanned = eigenvalues > rounding * eigenvalues[-1]
+        rotated = matmul(vectors.T, matmul(needed, vectors))
+        escapes = jnp.where(spanned, 0, jnp.diag(rotated)).sum() > rounding * jnp.trace(needed)
+        scale = safe_divide(1, safe_sqrt(jnp.where(spanned, eigenvalues, 0)))
+        return scale[:, None] * rotated * scale[None], escapes
+
+    def by_factor(_: Array, needed: Array, inverse: Array) -> tuple[Array, Array]:
+        return matmul(matmul(inverse, needed), inverse.mT), jnp.zeros(len(needed), bool)
+
+    # This product is at least the condition number. Unless it is large, the far cheaper Cholesky factor will do.
+    inverse = jax.vmap(cholesky_and_inverse)(held)[1]
+    condition = jnp.sum(inverse**2, axis=(1, 2)) * jnp.linalg.norm(held, axis=(1, 2))
+    return jax.lax.cond(jnp.all(condition * rounding < 1), by_factor, by_eigenvectors, held, needed, inverse)
+
+
+def _largest_eigenvalue(matrix: Array) -> Array:
+    """Average the eigenvalues, weighted by a power p of themselves. The relative error is below about ln(n)/p."""
+
+    def normalised(power: Array) -> Array:
+        return power * safe_divide(1, power.ravel()[:: len(power) + 1].sum())
+
+    def to_the_eighth(power: Array, _: None) -> tuple[Array, None]:
+        for _squaring in range(3):
+            power = matmul(power, power)
+        return normalised(power), None
+
+    rounds = (jnp.finfo(matrix.dtype).nmant - 4) // 3
+    return jnp.sum(matrix * scan_steps(to_the_eighth, normalised(jax.lax.stop_gradient(matrix)), None, rounds)[0])

@@ -16,9 +16,15 @@ def least_expectation(
     rows: Float[Array, "n outcomes"], values: Float[Array, " outcomes"], distance: Float[Array, " n"]
 ) -> Float[Array, " n"]:
     """Return the least expectation of `values` within each row's own L1 `distance`."""
-    order = jnp.argsort(-values)
-    excess, ranked = values[order] - values.min(), rows[:, order]
-    return values.min() + matmul(jnp.clip(jnp.cumsum(ranked, axis=1) - distance[:, None] / 2, 0, ranked), excess)
+    if len(values) > _FEW_OUTCOMES:
+        order = jnp.argsort(-values)
+        values, mass = values[order], rows.T[order]
+        through = jnp.cumsum(mass, axis=0)
+    else:
+        mass, index = rows.T, jnp.arange(len(values))
+        is_before = _comes_before(index[None], values[None], index[:, None], values[:, None])
+        through = mass + matmul(is_before.astype(mass.dtype), mass)
+    return values.min() + matmul(values - values.min(), jnp.clip(through - distance[None] / 2, 0, mass))
 
 
 def worst_rows(
@@ -55,8 +61,13 @@ def worst_rows(
     return (mass - taken + jnp.where(jnp.arange(len(mass))[:, None] == cheapest[None], taken.sum(axis=0)[None], 0)).T
 
 
+def _comes_before(index: Array, saving: Array, other_index: Array, other_saving: Array) -> Array:
+    """Outcomes give up their mass in order of what that saves, ties going to the lower index."""
+    return jnp.where(index < other_index, saving >= other_saving, saving > other_saving)
+
+
 def _mass_before(mass: Array, saving: Array) -> Array:
-    """Return the mass of the outcomes that save more than each, ties going to the lower index."""
+    """Return the mass of the outcomes that come before each."""
     if len(mass) > _FEW_OUTCOMES:
         order = jnp.argsort(-saving, axis=0)
         ranked = jnp.take_along_axis(mass, order, axis=0)
@@ -64,7 +75,7 @@ def _mass_before(mass: Array, saving: Array) -> Array:
     index = jnp.arange(len(mass))[:, None]
 
     def add(total: Array, other: tuple[Array, Array, Array]) -> tuple[Array, None]:
-        is_before = jnp.where(other[0] < index, other[1][None] >= saving, other[1][None] > saving)
+        is_before = _comes_before(other[0], other[1][None], index, saving)
         return total + jnp.where(is_before, other[2][None], 0), None
 
     return jax.lax.scan(add, jnp.zeros_like(mass), (index[:, 0], saving, mass))[0]
