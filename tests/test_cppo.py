@@ -12,6 +12,7 @@ import jaxrl_pess as jp
 from benchmarks.peers.yardsticks import worst_value_numpy
 from jaxrl_pess import models
 from jaxrl_pess.estimators import RBF
+from jaxrl_pess.ops.simplex import least_in_ellipsoid
 
 
 def log_of(counts):
@@ -75,6 +76,30 @@ def test_the_oracles_solve_their_programs(outcomes, rng):
     worst = np.asarray(jp.ops.worst_rows(*map(jnp.array, (rows, cost, weight)), 0.2))
     assert worst.min() >= 0 and weight @ np.abs(worst - rows).sum(1) ** 2 <= 0.2 + 1e-6
     assert_allclose((worst * cost).sum(), minimize(total, [0.7], method="Nelder-Mead").fun, atol=1e-3)
+
+
+@pytest.mark.parametrize("rank", [2, 8], ids=["singular", "regular"])
+def test_the_oracle_on_simplices_matches_slsqp(rank, rng):
+    cost, centre = rng.normal(size=(12, 2, 4)), rng.dirichlet(np.full(4, 0.3), (12, 2))
+    root = rng.normal(size=(rank, 8))
+    moves = jax.vmap(least_in_ellipsoid, (0, 0, None, None))(*map(jnp.array, (cost, centre, root.T @ root)), 0.3)
+    limits = {"type": "ineq", "fun": lambda x: 0.3 - np.sum((root @ x) ** 2)}
+    sums = {"type": "eq", "fun": lambda x: x.reshape(2, 4).sum(1)}
+    for each, start, move in zip(cost.reshape(12, 8), centre.reshape(12, 8), moves.reshape(12, 8), strict=True):
+        best = minimize(each.dot, np.zeros(8), bounds=[(-p, 1) for p in start], constraints=[limits, sums], tol=1e-9)
+        assert min(limits["fun"](move), (start + move).min(), -np.abs(sums["fun"](move)).max()) > -1e-4
+        assert_allclose(each @ move, best.fun, atol=2e-3)
+
+
+def test_a_finite_set_ascends_only_if_no_plan_meets_the_upper_bound():
+    def solved(*wins):
+        P = np.tile([0.0, 1.0], (2, 2, 2, 1))
+        P[:, 0] = np.stack([1 - np.array(wins), wins], -1)
+        return jp.solve(jp.CPPO(models.Finite(P), radius=4), TASK, LOG).check()
+
+    plain, hedged = solved([0.6, 0.7], [0.9, 0.8]), solved([0.9, 0.3], [0.1, 0.5])
+    assert plain.policy.table[0, 0].tolist() == [0, 1]
+    assert_allclose([plain.value, plain.upper, hedged.value, hedged.upper], [0.7, 0.7, 0.42, 0.5], atol=3e-3)
 
 
 def brute_force(wins, R):

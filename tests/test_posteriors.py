@@ -40,6 +40,8 @@ def test_the_tabular_posteriors_have_dirichlet_moments():
     assert_moments(
         draws(models.Tabular(0.5), task, data, lambda x: x.transitions[0, 0]), exact.mean(), exact.var() ** 0.5
     )
+    together = np.asarray(jax.jit(lambda: models.Tabular(0.5).fit(task, data).samples(KEY, 4000).seeds[:, 0, :, 0])())
+    assert_moments(together, exact.mean(), exact.var() ** 0.5)
     # One row pays 1 and three, by their weight, pay 0.2, which is also what the pseudo-counts pay.
     data, exact = jp.Dataset.from_transitions([0, 0], [0, 0], [1, 0.2], [0, 0], weight=[1, 3]), stats.beta(1, 7)
     values = draws(models.Tabular(pseudo_counts=4), task, data, lambda x: jp.plan(x).value)
@@ -67,6 +69,9 @@ def test_the_mixture_posterior_matches_quadrature(counts):
     mean, square = (np.average(theta**power, 0, np.exp(log_density - log_density.max())) for power in (1, 2))
     data, model = one_pair(np.repeat(range(3), counts)), models.LinearMixture(bases, prior=1.5)
     assert_moments(draws(model, jp.Task(1, 3, 1), data, lambda x: x.transitions[1, 0]), mean, np.sqrt(square - mean**2))
+    chain = np.asarray(jax.jit(lambda: model.fit(jp.Task(1, 3, 1), data).samples(KEY, 4000).seeds[:, 0])(), float)
+    assert_moments(chain, mean, np.sqrt(square - mean**2))
+    assert np.abs(np.diag(np.corrcoef(chain[1:].T, chain[:-1].T), 3)).max() < 0.15
 
 
 @pytest.mark.parametrize("kind", ["knr", "gp"])
@@ -156,6 +161,14 @@ def test_coverage_measures_match_their_definitions(rng):
     assert_allclose(number, np.linalg.eigvals(np.linalg.pinv(held, 1e-9) @ needed).real.max(), rtol=2e-2)
     assert diagnostics.density_ratio(best, offline) == np.inf
     assert diagnostics.relative_condition_number(rng.random((4, 3, 3)), best, offline) == np.inf
+
+
+def test_condition_numbers_resolve_close_eigenvalues_in_any_batch(tolerance):
+    features, comparator = np.eye(3)[:, None], np.array([[0.4], [0.4 - 3e-4], [0]])
+    regular, singular = [[0.25], [0.25], [0.5]], [[0.5], [0.5], [0]]
+    numbers = jax.jit(jax.vmap(lambda offline: diagnostics.relative_condition_number(features, comparator, offline)))
+    assert_allclose(numbers(np.array([regular] * 8)), 1.6, rtol=tolerance)
+    assert_allclose(numbers(np.array([regular] * 7 + [singular])), [1.6] * 7 + [0.8], rtol=tolerance)
 
 
 def test_a_regulators_coefficient_is_below_its_condition_number():

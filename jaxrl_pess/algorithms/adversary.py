@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxrl_pess.algorithms.model_based import next_values
+from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.planning import mass_under, value_under, values_under
 from jaxrl_pess.core.policy import Policy
 from jaxrl_pess.models import ConfidenceSet
@@ -21,21 +22,9 @@ def value_in(models: ConfidenceSet, parameters: Array, table: Array) -> Float[Ar
     return value_under(models.model(parameters), Policy(table))
 
 
-def frank_wolfe_target(
-    models: ConfidenceSet, parameters: Array, v: Float[Array, "H S"], mass: Float[Array, "H S A"]
-) -> tuple[Array, Float[Array, ""]]:
-    """Return where the adversary would go from a model in which a policy has these values and this occupancy.
-
-    With it comes the gap: what going there would save if the value were linear, which is 0 at a local minimum.
-    """
-
-    def linearised(parameters: Array) -> Array:
-        mdp = models.model(parameters)
-        return jnp.sum((mass + _TRACE) * mdp.task.discounts[:, None, None] * next_values(mdp, v))
-
-    gradient = jax.grad(linearised)(parameters)
-    target = models.oracle(parameters, gradient)
-    return target, jnp.sum(gradient * (parameters - target))
+def linearised_value(mdp: MDP, v: Float[Array, "H S"], mass: Float[Array, "H S A"]) -> Float[Array, ""]:
+    """Return a number that changes with the dynamics as the value does, of a policy with this V and occupancy."""
+    return jnp.sum((mass + _TRACE) * mdp.task.discounts[:, None, None] * next_values(mdp, v))
 
 
 class _Walk(NamedTuple):
@@ -53,15 +42,20 @@ def descend(
 ) -> tuple[Array, Float[Array, ""]]:
     """Descend from every start, and return the worst model met with its gap.
 
+    The gap is what going to the oracle's target would save if the value were linear, which is 0 at a local minimum.
     After `least` steps, it stops at `most`, or when that gap is within tolerance.
     """
 
+    def linearised(parameters: Array) -> tuple[Array, Array]:
+        fixed = jax.lax.stop_gradient(mdp := models.model(parameters))
+        v, _ = values_under(fixed, Policy(table))
+        return linearised_value(mdp, v, mass_under(fixed, Policy(table))), matmul(fixed.initial, v[0])
+
     def step(walk: _Walk) -> _Walk:
         """Go to the minimum of the parabola through the value here, its slope, and the value further on."""
-        mdp = models.model(walk.here)
-        v, _ = values_under(mdp, Policy(table))
-        value = matmul(mdp.initial, v[0])
-        target, gap = frank_wolfe_target(models, walk.here, v, mass_under(mdp, Policy(table)))
+        gradient, value = jax.grad(linearised, has_aux=True)(walk.here)
+        target = models.oracle(walk.here, gradient)
+        gap = jnp.sum(gradient * (walk.here - target))
         move, slope = walk.reach * (target - walk.here), walk.reach * jnp.maximum(gap, 0)
         curvature = value_in(models, walk.here + move, table) - value + slope
         length = jnp.where(2 * curvature > slope, safe_divide(slope, 2 * curvature), 1)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxrl_pess.algorithms.adversary import frank_wolfe_target
+from jaxrl_pess.algorithms.adversary import linearised_value
 from jaxrl_pess.core.dynamics import Operator
 from jaxrl_pess.core.module import replace
 from jaxrl_pess.core.planning import mass_under, values_under
@@ -50,8 +50,9 @@ def ascend(models: ConfidenceSet, ascent: Ascent, epoch: Array, is_due: Array | 
         law, v, q = jax.tree.map(lambda x: x[worst], (laws, v, q))
         mass = mass_under(replace(centre, dynamics=law), policy)
         if not models.is_finite:
-            target, _ = frank_wolfe_target(models, pool[worst], v, mass)
-            moved = pool[worst] + _ADVERSARY_RATE * (target - pool[worst])
+            here = pool[worst]
+            target = models.oracle(here, jax.grad(lambda x: linearised_value(models.model(x), v, mass))(here))
+            moved = here + _ADVERSARY_RATE * (target - here)
             pool, laws = jax.tree.map(lambda x, new: x.at[worst].set(new), (pool, laws), (moved, dynamics_of(moved)))
         # Each model speaks for the states that it reaches. Plain π·exp(ηA) would settle in the wrong place.
         reached = jnp.abs(sum_last(mass)) + 1e-6

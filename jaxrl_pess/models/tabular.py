@@ -14,12 +14,15 @@ from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.solution import RadiusKind
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.models.ball import RowBall, concentration_radius
-from jaxrl_pess.models.base import ConfidenceSet, Fit, ModelClass
+from jaxrl_pess.models.base import ConfidenceSet, Draws, Fit, ModelClass
 from jaxrl_pess.models.bootstrap import bootstrap_model, empirical_model
 from jaxrl_pess.models.columns import Columns
 from jaxrl_pess.models.counted import learn_rewards, transition_counts, true_model, with_start
 from jaxrl_pess.ops.arrays import safe_divide
 from jaxrl_pess.ops.gamma import dirichlet, log_gamma
+
+# In probabilities: of one model, and of all that are drawn together.
+_TINY, _MOST_AT_ONCE = 200, 2**16
 
 
 class Tabular(ModelClass):
@@ -77,8 +80,17 @@ class _TabularFit(Fit):
         if self.model.prior is None:
             given, default = self.model.pseudo_counts, 2 * max(math.log(self.task.num_actions), 1)
             return bootstrap_model(jax.random.split(key), self.task, self.data, default if given is None else given)
+        return self._with_columns(self._draw_columns(key, 1)[0])
+
+    def samples(self, key: Array, count: int) -> Draws:
+        """Each call for gamma draws has a fixed cost, so a tiny model's are all made at once."""
+        if self.model.prior is None or self.counts.size > _TINY or count * self.counts.size > _MOST_AT_ONCE:
+            return super().samples(key, count)
+        return Draws(self._draw_columns(key, count), self._with_columns)
+
+    def _draw_columns(self, key: Array, count: int) -> Float[Array, "count #H outcomes S*A"]:
         concentration = self.counts.mT + self.model.prior * self._possible(self.counts)[None, :, None]
-        return self._with_columns(jax.nn.softmax(log_gamma(key, concentration), axis=1))
+        return jax.nn.softmax(log_gamma(key, jnp.broadcast_to(concentration, (count, *concentration.shape))), axis=2)
 
     def confidence_set(self, radius: Any) -> ConfidenceSet:
         counts = self.counts
