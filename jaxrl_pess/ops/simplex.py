@@ -139,7 +139,8 @@ def slice_chain(
         is_inside = (height >= level) & jnp.all(start + offset > 0)
         is_over = is_inside | (chain.shrinks == _MOST_SHRINKS)
         return _Chain(
-            *map(partial(jnp.where, is_inside), (offset, height), chain[:2]),
+            jnp.where(is_inside, offset, chain.offset),
+            jnp.where(is_inside, height, chain.height),
             level,
             jnp.where(t < 0, t, low),
             jnp.where(t < 0, high, t),
