@@ -7,9 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxrl_pess.algorithms.model_based import next_values
 from jaxrl_pess.core.mdp import MDP
-from jaxrl_pess.core.planning import mass_under, value_under, values_under
+from jaxrl_pess.core.planning import expected_next, mass_under, value_under, values_under
 from jaxrl_pess.core.policy import Policy
 from jaxrl_pess.models import ConfidenceSet
 from jaxrl_pess.ops.arrays import matmul, safe_divide
@@ -24,7 +23,7 @@ def value_in(models: ConfidenceSet, parameters: Array, table: Array) -> Float[Ar
 
 def linearised_value(mdp: MDP, v: Float[Array, "H S"], mass: Float[Array, "H S A"]) -> Float[Array, ""]:
     """Return a number that changes with the dynamics as the value does, of a policy with this V and occupancy."""
-    return jnp.sum((mass + _TRACE) * mdp.task.discounts[:, None, None] * next_values(mdp, v))
+    return jnp.sum((mass + _TRACE) * mdp.task.discounts[:, None, None] * expected_next(mdp, v))
 
 
 class _Walk(NamedTuple):

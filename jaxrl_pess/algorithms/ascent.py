@@ -12,7 +12,7 @@ from jaxrl_pess.core.module import replace
 from jaxrl_pess.core.planning import mass_under, values_under
 from jaxrl_pess.core.policy import Policy
 from jaxrl_pess.models import ConfidenceSet
-from jaxrl_pess.ops.arrays import matmul, sum_last
+from jaxrl_pess.ops.arrays import matmul, sum_along
 from jaxrl_pess.ops.mirror import raise_logits, to_probabilities
 
 _STEPS_PER_EPOCH = 25
@@ -55,7 +55,7 @@ def ascend(models: ConfidenceSet, ascent: Ascent, epoch: Array, is_due: Array | 
             moved = here + _ADVERSARY_RATE * (target - here)
             pool, laws = jax.tree.map(lambda x, new: x.at[worst].set(new), (pool, laws), (moved, dynamics_of(moved)))
         # Each model speaks for the states that it reaches. Plain π·exp(ηA) would settle in the wrong place.
-        reached = jnp.abs(sum_last(mass)) + 1e-6
+        reached = jnp.abs(sum_along(mass)) + 1e-6
         usual = jnp.where(time == 0, reached, _MEMORY * usual + (1 - _MEMORY) * reached)
         step_size = 3 / centre.task.reward_span * jax.lax.rsqrt(1 + time.astype(float) / 10)
         logits = raise_logits(logits, (reached / usual)[..., None] * (q - v[..., None]), step_size)

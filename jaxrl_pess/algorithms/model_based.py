@@ -8,7 +8,6 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.dynamics import Sparse
 from jaxrl_pess.core.interfaces import Algorithm
 from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.module import field, replace
@@ -17,8 +16,7 @@ from jaxrl_pess.core.solution import Kind, Solution
 from jaxrl_pess.core.status import InputError, Status, first_cause, require
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.models import GP, Fit, ModelClass, Tabular
-from jaxrl_pess.ops.arrays import matmul, max_last
-from jaxrl_pess.ops.induction import scan_steps
+from jaxrl_pess.ops.arrays import matmul, max_along
 
 # Where a policy is extrapolated through its logarithm, an action that it never takes counts as this likely.
 _RARE = 1e-6
@@ -71,15 +69,6 @@ def best_allowed(mdp: MDP, logits: Float[Array, "H S A"]) -> tuple[Float[Array, 
     """Plan among the actions that are not barred, with ties to the preferred. Return the policy and its value."""
     best: Any = plan(replace(mdp, mean_rewards=jnp.where(logits > -jnp.inf, mdp.mean_rewards, -jnp.inf)))
     q = jnp.where(logits > -jnp.inf, best.q, -jnp.inf)
-    rounding = 16 * jnp.finfo(q.dtype).eps * jnp.abs(most := max_last(q)[..., None])
+    rounding = 16 * jnp.finfo(q.dtype).eps * jnp.abs(most := max_along(q)[..., None])
     actions = jnp.where(q >= most - rounding, logits, -jnp.inf).argmax(axis=-1)
     return jax.nn.one_hot(actions, mdp.num_actions), best.value
-
-
-def next_values(mdp: MDP, v: Float[Array, "H S"]) -> Float[Array, "H S A"]:
-    """Return each pair's discounted expectation of the next step's values, for all steps at once."""
-    later = mdp.task.discount * jnp.pad(v[1:], [(0, 1), (0, 0)])
-    # With one law, all the steps are one product. A sparse law would hold a gathered copy of its outcomes for each.
-    if all(len(leaf) == 1 for leaf in jax.tree.leaves(mdp.dynamics)) and not isinstance(mdp.dynamics, Sparse):
-        return jax.vmap(jax.tree.map(lambda x: x[0], mdp.dynamics).expect)(later)
-    return scan_steps(lambda _, step: (None, step[0].expect(step[1])), None, (mdp.dynamics, later), len(v))[1]

@@ -48,23 +48,26 @@ class Operator(Module):
         raise InputError("This model has no table of transitions. Use plan, evaluate or occupancy on it.")
 
 
-class Matrix(Operator):
-    """Rows of probabilities over the states, and over ending if there is one more column; or over hidden factors."""
+class Columns(Operator):
+    """Each pair's probabilities over the states, and over ending if there is one more; or over hidden factors.
 
-    probability: Float[Array, "#H S*A M"]
+    With pairs as the last axis, a CPU backs up a small model twice as fast as from rows.
+    """
+
+    probability: Float[Array, "#H M S*A"]
     emission: Float[Array, "1 M S"] | None = None
     """Each factor's law of the next state."""
 
     def expect(self, values: Array) -> Array:
-        return matmul(self.probability, self.outcome_values(values)).reshape(self.num_states, -1)
+        return matmul(self.outcome_values(values), self.probability).reshape(self.num_states, -1)
 
     def outcome_values(self, values: Float[Array, " S"]) -> Float[Array, " M"]:
         if self.emission is None:
-            return jnp.pad(values, (0, self.probability.shape[-1] - len(values)))
+            return jnp.pad(values, (0, self.probability.shape[-2] - len(values)))
         return matmul(self.emission, values)
 
     def dense(self) -> Array:
-        rows = self.probability
+        rows = self.probability.mT
         return rows[..., : self.num_states] if self.emission is None else matmul(rows, self.emission)
 
 
@@ -105,19 +108,10 @@ class Dense(Dynamics):
         if len(self.probability) > 1 or self.num_states > _FEW_STATES:
             return self
         rows = self.probability if self.terminal is None else self.probability * ~self.terminal[None]
-        return _Columns(self.num_states, rows.mT)
+        return Columns(self.num_states, rows.mT)
 
     def _continuing(self, values: Array) -> Array:
         return values if self.terminal is None else jnp.where(self.terminal, 0, values)
-
-
-class _Columns(Operator):
-    """A small table with next states first. Its product runs along all the pairs, where a row would be too short."""
-
-    probability: Float[Array, "1 S S*A"]
-
-    def expect(self, values: Array) -> Array:
-        return matmul(values, self.probability).reshape(self.num_states, -1)
 
 
 class Sparse(Dynamics):

@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxrl_pess.core.dynamics import Operator
+from jaxrl_pess.core.dynamics import Operator, Sparse
 from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.policy import Mixture, Policy, for_task
 from jaxrl_pess.core.solution import Solution
 from jaxrl_pess.core.task import Task
-from jaxrl_pess.ops.arrays import matmul, sum_last
+from jaxrl_pess.ops.arrays import matmul, sum_along
 from jaxrl_pess.ops.induction import backward_induction, greedy, scan_steps
 
 
@@ -78,6 +78,15 @@ def values_under(mdp: MDP, policy: Policy) -> tuple[Float[Array, "H S"], Float[A
     return _backward(mdp, policy)[1]
 
 
+def expected_next(mdp: MDP, v: Float[Array, "H S"]) -> Float[Array, "H S A"]:
+    """Return each pair's discounted expectation of the next step's values, for all steps at once."""
+    later = mdp.task.discount * jnp.pad(v[1:], [(0, 1), (0, 0)])
+    # With one law, all the steps are one product. A sparse law would hold a gathered copy of its outcomes for each.
+    if all(len(leaf) == 1 for leaf in jax.tree.leaves(mdp.dynamics)) and not isinstance(mdp.dynamics, Sparse):
+        return jax.vmap(jax.tree.map(lambda x: x[0], mdp.dynamics).expect)(later)
+    return scan_steps(lambda _, step: (None, step[0].expect(step[1])), None, (mdp.dynamics, later), len(v))[1]
+
+
 def mass_under(mdp: MDP, policy: Policy) -> Float[Array, "H S A"]:
     """Return the occupancy, with no checks."""
 
@@ -100,7 +109,7 @@ def _backward(mdp: MDP, policy: Policy) -> tuple[Array, Any]:
         discounted = mdp.task.discount * next_values
         q = rewards + dynamics.expect(discounted)
         if rule.actions is None:
-            values = sum_last(rule.table * q)
+            values = sum_along(rule.table * q)
         else:  # only the chosen rows are needed; the compiler drops `q` if no one reads it
             action = jnp.clip(rule.actions, 0, mdp.num_actions - 1)
             values = dynamics.backup_at(rewards, discounted, action)

@@ -11,7 +11,7 @@ from jaxrl_pess.core import inputs
 from jaxrl_pess.core.module import Module, field, replace
 from jaxrl_pess.core.status import InputError, Status, require
 from jaxrl_pess.core.task import Task
-from jaxrl_pess.ops.arrays import min_last, sum_last
+from jaxrl_pess.ops.arrays import min_along, sum_along
 from jaxrl_pess.ops.induction import value_of
 
 FAILED = -1
@@ -135,7 +135,7 @@ def for_task(policy: Policy | ArrayLike, task: Task) -> tuple[Policy, Any]:
 def _check_table(table: Any, task: Task) -> Any:
     if not inputs.is_traced(table) and (table != table).all():
         return int(Status.BAD_POLICY)
-    total, least = (sum_last(table), min_last(table)) if inputs.is_traced(table) else (table.sum(-1), table.min(-1))
+    total, least = (sum_along(table), min_along(table)) if inputs.is_traced(table) else (table.sum(-1), table.min(-1))
     status = require(
         inputs.is_distribution(total, least),
         Status.BAD_POLICY,

@@ -6,9 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxrl_pess.algorithms.model_based import next_values
 from jaxrl_pess.core.mdp import MDP
-from jaxrl_pess.core.planning import occupancy, plan
+from jaxrl_pess.core.planning import expected_next, occupancy, plan
 from jaxrl_pess.core.solution import Solution
 from jaxrl_pess.core.status import InputError
 
@@ -40,7 +39,7 @@ def true_backup(mdp: MDP, solution: Solution) -> Float[Array, "H S A"]:
     """Return the true Bellman operator applied to the solution's next values, at every step."""
     _q(mdp, solution)
     assert solution.v is not None
-    return mdp.mean_rewards + next_values(mdp, solution.v)
+    return mdp.mean_rewards + expected_next(mdp, solution.v)
 
 
 def optimal_occupancy(mdp: MDP) -> Float[Array, "H S A"]:

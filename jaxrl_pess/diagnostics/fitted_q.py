@@ -26,7 +26,7 @@ from jaxrl_pess.estimators.base import View
 from jaxrl_pess.estimators.design import Design
 from jaxrl_pess.models import ModelClass, Tabular
 from jaxrl_pess.models.counted import is_pooled
-from jaxrl_pess.ops.arrays import lookup, matmul, sum_last
+from jaxrl_pess.ops.arrays import lookup, matmul, sum_along
 from jaxrl_pess.ops.induction import backward_induction, scan_steps, value_of
 
 _LONG_LOG = 4096
@@ -144,7 +144,7 @@ def values_at(
 def _follow(estimate: Estimate, chances: Array, low: Array, high: Array) -> tuple[Array, Array]:
     """Return Q and V."""
     q = jnp.where(estimate.coverage > 0, jnp.clip(estimate.mean, low, high), low)
-    return q, low + sum_last(chances * (q - low))
+    return q, low + sum_along(chances * (q - low))
 
 
 def _on_states(

@@ -15,7 +15,7 @@ from jaxrl_pess.core.interfaces import Estimator
 from jaxrl_pess.core.status import InputError, Status, require
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.diagnostics.fitted_q import Places, advised_chances, advised_table, checked, values_at
-from jaxrl_pess.ops.arrays import lookup, safe_divide, sum_last
+from jaxrl_pess.ops.arrays import lookup, safe_divide, sum_along
 from jaxrl_pess.ops.induction import scan_steps, value_of
 
 
@@ -98,9 +98,9 @@ def reweighted(task: Task, data: Dataset, policy: Any, propensity: Array) -> Rew
         (share, is_followed, has_ended), (step, rule, state, action, chance, weight, ends) = carry, row
         if rule is None:
             chances = advised_chances(policy, step, state)
-            total, taken = sum_last(chances), value_of(chances, action)
+            total, taken = sum_along(chances), value_of(chances, action)
         else:
-            total, taken = lookup(sum_last(rule), state), lookup(rule.ravel(), state * task.num_actions + action)
+            total, taken = lookup(sum_along(rule), state), lookup(rule.ravel(), state * task.num_actions + action)
         is_followed &= (weight > 0) & (total != 0)
         scale = jnp.sum(share := jnp.where(is_followed, share * taken / chance, share))
         share = safe_divide(share, scale)

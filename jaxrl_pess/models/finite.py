@@ -9,13 +9,12 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.dynamics import Dense, Operator
+from jaxrl_pess.core.dynamics import Columns, Dense, Operator
 from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.solution import RadiusKind
 from jaxrl_pess.core.status import InputError, Status, first_cause, require
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.models.base import ConfidenceSet, Fit, ModelClass
-from jaxrl_pess.models.columns import Columns
 from jaxrl_pess.models.counted import (
     MOST_ENTRIES,
     Counted,

@@ -8,6 +8,7 @@ from jaxtyping import Array, Float
 
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.dataset import Dataset
+from jaxrl_pess.core.dynamics import Columns
 from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.module import field
 from jaxrl_pess.core.solution import RadiusKind, Route
@@ -15,7 +16,6 @@ from jaxrl_pess.core.status import Status, require
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.models.ball import RowBall, concentration_radius
 from jaxrl_pess.models.base import ConfidenceSet, Fit, ModelClass
-from jaxrl_pess.models.columns import Columns
 from jaxrl_pess.models.counted import Counted, count_for_class, true_model
 from jaxrl_pess.ops.arrays import matmul
 from jaxrl_pess.ops.gamma import dirichlet

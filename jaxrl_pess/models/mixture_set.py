@@ -3,11 +3,10 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxrl_pess.core.dynamics import Operator
+from jaxrl_pess.core.dynamics import Columns, Operator
 from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.models.ball import l1_reach
 from jaxrl_pess.models.base import ConfidenceSet
-from jaxrl_pess.models.columns import Columns
 from jaxrl_pess.models.counted import Counted
 from jaxrl_pess.ops.arrays import matmul, safe_divide, safe_sqrt
 from jaxrl_pess.ops.bonus import explained_variance

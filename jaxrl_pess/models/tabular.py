@@ -9,14 +9,13 @@ from jaxtyping import Array, Float
 
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.dynamics import Dense
+from jaxrl_pess.core.dynamics import Columns, Dense
 from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.solution import RadiusKind
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.models.ball import RowBall, concentration_radius
 from jaxrl_pess.models.base import ConfidenceSet, Draws, Fit, ModelClass
 from jaxrl_pess.models.bootstrap import bootstrap_model, empirical_model
-from jaxrl_pess.models.columns import Columns
 from jaxrl_pess.models.counted import learn_rewards, transition_counts, true_model, with_start
 from jaxrl_pess.ops.arrays import safe_divide
 from jaxrl_pess.ops.gamma import dirichlet, log_gamma

@@ -41,9 +41,9 @@ def _reduce(
     return reduction(x, axis=axis) if x.shape[axis] > _FEW else reduce(combine, jnp.unstack(x, axis=axis))
 
 
-sum_along = sum_last = partial(_reduce, jnp.add, jnp.sum)
-max_along = max_last = partial(_reduce, jnp.maximum, jnp.max)
-min_along = min_last = partial(_reduce, jnp.minimum, jnp.min)
+sum_along = partial(_reduce, jnp.add, jnp.sum)
+max_along = partial(_reduce, jnp.maximum, jnp.max)
+min_along = partial(_reduce, jnp.minimum, jnp.min)
 
 
 def safe_sqrt(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:

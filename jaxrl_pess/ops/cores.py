@@ -26,9 +26,11 @@ _WORK_BYTES_PER_CALL, _OUTPUT_BYTES_PER_CALL = 2**27, 2**20
 _COPIED_BYTES = 2**22
 # XLA reads a host buffer in place only if it starts on such a boundary, as every 16th row of 32-bit numbers does.
 _ALIGNED_BYTES, _ALIGNED_ROWS = 64, 16
+# Before jax 0.12 the barriers of `stored` are dropped before fusion. Kept, they cannot be in a loop that is hoisted.
+_KEEP_BARRIERS = ["cse_barrier_expander", "small-while-loop-hoisting"] * (jax.__version_info__ < (0, 12))
 # Every core already has a chunk of its own, so splitting each operation across cores would only add hand-overs.
 _CPU_OPTIONS = {
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner,cse_barrier_expander",
+    "xla_disable_hlo_passes": ",".join(["cpu-parallel-task-assigner", *_KEEP_BARRIERS]),
     "xla_cpu_multi_thread_eigen": False,
     "xla_cpu_prefer_vector_width": 512,  # where the processor has it
 }

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, ScalarLike
 
-from jaxrl_pess.ops.arrays import matmul, safe_divide, sum_last
+from jaxrl_pess.ops.arrays import matmul, safe_divide, sum_along
 from jaxrl_pess.ops.bits import keyed_hash, to_uniform
 from jaxrl_pess.ops.induction import scan_steps
 from jaxrl_pess.ops.ridge import whitener
@@ -49,7 +49,7 @@ def directions(
     # Each move trades against its row's largest entry, so the huge curvature at tiny entries stays on the diagonal.
     largest, others = point.argmax(axis=1)[:, None], jnp.arange(size - 1)[None]
     raised = jax.nn.one_hot(others + (others >= largest), size)
-    is_barred = jnp.zeros((groups, size - 1), bool) if is_held is None else sum_last(raised * is_held[:, None]) > 0
+    is_barred = jnp.zeros((groups, size - 1), bool) if is_held is None else sum_along(raised * is_held[:, None]) > 0
     trades = jnp.where(is_barred[..., None], 0, raised - jax.nn.one_hot(largest, size))
     trades = (jnp.eye(groups)[:, None, :, None] * trades[:, :, None]).reshape(-1, point.size)
     curvature = matmul(trades, matmul(hessian + jnp.diag(diagonal.ravel()), trades.T))

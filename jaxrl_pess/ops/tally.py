@@ -21,11 +21,17 @@ def tally(
     group: Integer[Array, "*rows"], weight: Float[Array, "*rows"], value: Float[Array, "*rows"], size: int
 ) -> tuple[Float[Array, " groups"], Float[Array, " groups"]]:
     """Return Σ weight and Σ weight·value for each of `size` groups. Groups must lie in [0, size)."""
-    if jax.default_backend() != "cpu":
-        return sum_by(group, weight, size), sum_by(group, weight * value, size)
-    # On a CPU one scatter of two numbers is cheaper than two of one.
-    sums = sum_by(group, jax.lax.complex(weight, weight * value), size)
-    return stored(sums.real), stored(sums.imag)
+
+    def as_complex(group: Array, weight: Array, amount: Array) -> tuple[Array, Array]:
+        # On a CPU one scatter of two numbers is cheaper than two of one.
+        sums = _scatter(group, jax.lax.complex(weight, amount), size)
+        return stored(sums.real), stored(sums.imag)
+
+    def separately(group: Array, weight: Array, amount: Array) -> tuple[Array, Array]:
+        return _scatter(group, weight, size), _scatter(group, amount, size)
+
+    on_lanes = partial(jax.lax.platform_dependent, cpu=as_complex, default=separately)
+    return from_lanes(on_lanes)(group.astype(jnp.int32), weight, weight * value)
 
 
 def least_by(group: Integer[Array, "*rows"], value: Float[Array, "*rows"], size: int) -> Float[Array, " groups"]:
