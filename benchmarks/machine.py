@@ -1,7 +1,6 @@
 """What this machine can do, and how much of it a job asks for."""
 
 import contextlib
-import math
 import platform
 import re
 import sys
@@ -19,7 +18,6 @@ from jaxrl_pess.ops.cores import core_count
 from jaxrl_pess.ops.staging import split
 
 # These only rename or rearrange, and a compiler mostly removes them.
-_FREE = {"broadcast_in_dim", "reshape", "squeeze", "transpose", "slice", "iota", "convert_element_type", "copy"}
 
 
 class Limits(NamedTuple):
@@ -79,27 +77,8 @@ def timed(run: Callable[[], Any]) -> tuple[float, Any]:
 
 def work_of(function: Callable[..., Any], *example: Any) -> Work:
     traced = jax.make_jaxpr(function)(*example)
-    stages = split(traced, [True] * len(traced.in_avals))
-    return Work(_operations(stages.body), stages.input_bytes + stages.output_bytes)
-
-
-def _operations(program: Any) -> float:
-    total = 0.0
-    for equation in program.eqns:
-        name, shapes = equation.primitive.name, [x.aval.shape for x in (*equation.outvars, *equation.invars)]
-        inner = [_operations(x) for x in jax.tree.leaves(dict(equation.params)) if hasattr(x, "eqns")]
-        if name == "dot_general":
-            summed = [shapes[1][axis] for axis in equation.params["dimension_numbers"][0][0]]
-            total += 2 * math.prod(shapes[0]) * math.prod(summed)
-        elif name in ("cholesky", "triangular_solve", "eigh", "qr", "svd"):
-            total += math.prod(shapes[0]) * shapes[-1][-1]
-        elif name.startswith(("scatter", "reduce")):
-            total += math.prod(shapes[-1] if name.startswith("scatter") else shapes[len(equation.outvars)])
-        elif inner:
-            total += max(inner) * equation.params.get("length", 1)
-        elif name not in _FREE and shapes:
-            total += math.prod(shapes[0])
-    return total
+    cost = split(traced, [True] * len(traced.in_avals)).cost
+    return Work(cost.operations, cost.input_bytes + cost.output_bytes)
 
 
 @contextlib.contextmanager

@@ -21,7 +21,7 @@ _MOST_OPERATIONS, _MOST_BYTES, _ENOUGH_SECONDS, _ACCELERATOR = 2e10, 3e8, 4.0, 1
 
 
 def rows(job: Job, shape: dict[str, int], batches: list[int], limits: machine.Limits) -> Iterator[Row]:
-    """Measure each batch size, as far as the budget allows. The compile time is that of the first."""
+    """Measure each batch size, as far as the budget allows."""
     one = job.build(np.random.default_rng(0), 1, *shape.values())
     work = machine.work_of(one.function, *jax.tree.map(lambda x: x[0], one.inputs))
     on_cpu = jax.default_backend() == "cpu"
@@ -31,15 +31,14 @@ def rows(job: Job, shape: dict[str, int], batches: list[int], limits: machine.Li
     )
     counts = sorted({min(count, max(int(most), 2 * core_count())) for count in batches}, reverse=True)
     case = job.build(np.random.default_rng(0), counts[0], *shape.values())
-    run, first = jp.batch(case.function), None
     for count in counts:
-        row = _measure(case, run, count)
-        first = first or row
+        row = _measure(case, count)
         share, limit = work.share(limits, row["microseconds"] / 1e6)
-        yield row | {"compile_seconds": first["compile_seconds"], "share_of_limit": share, "limit": limit}
+        yield row | {"share_of_limit": share, "limit": limit}
 
 
-def _measure(case: Case, run: Any, count: int) -> Row:
+def _measure(case: Case, count: int) -> Row:
+    run = jp.batch(lambda *example: case.function(*example))  # a new function, which compiles anew
     ours = partial(run, *jax.block_until_ready(jax.device_put(jax.tree.map(lambda x: x[:count], case.inputs))))
     with machine.watching_memory() as peak:
         first, answers = machine.timed(ours)

@@ -3,13 +3,11 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from jaxrl_pess import estimators, models, ops
+from jaxrl_pess import estimators, ops
 from jaxrl_pess.algorithms import penalties, theory
 from jaxrl_pess.algorithms.baselines import BehaviourCloning, PlugIn
 from jaxrl_pess.algorithms.continuous import FittedPolicy
-from jaxrl_pess.algorithms.cppo import CPPO, RewardPenalty, RobustValueIteration
 from jaxrl_pess.algorithms.pevi import PEVI
-from jaxrl_pess.algorithms.pspo import PSPO, OneSample, PolicyGradient
 from jaxrl_pess.algorithms.refined import RefinedPEVI
 from jaxrl_pess.algorithms.solve import solve
 from jaxrl_pess.core.collect import collect
@@ -28,16 +26,21 @@ from jaxrl_pess.core.task import Task
 from jaxrl_pess.ops import batch, keys
 
 if TYPE_CHECKING:
-    from jaxrl_pess import diagnostics, envs, io
+    from jaxrl_pess import diagnostics, envs, io, models
+    from jaxrl_pess.algorithms.cppo import CPPO, RewardPenalty, RobustValueIteration
+    from jaxrl_pess.algorithms.pspo import PSPO, OneSample, PolicyGradient
     from jaxrl_pess.fitting import fit
     from jaxrl_pess.io import Log, load_policy, read_log, read_mdp, save_policy
     from jaxrl_pess.study import Study, load_study
 
-# Each of these loads when it is first used: most need DuckDB, and a solve needs none.
+# Each of these loads when it is first used, as a PEVI solve needs none.
 _LAZY = {
     "diagnostics": "diagnostics",
     "envs": "envs",
     "fit": "fitting",
+    "models": "models",
+    **dict.fromkeys(["CPPO", "RewardPenalty", "RobustValueIteration"], "algorithms.cppo"),
+    **dict.fromkeys(["PSPO", "OneSample", "PolicyGradient"], "algorithms.pspo"),
     **dict.fromkeys(["Study", "load_study"], "study"),
     **dict.fromkeys(["io", "Log", "load_policy", "read_log", "read_mdp", "save_policy"], "io"),
 }

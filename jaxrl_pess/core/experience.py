@@ -79,7 +79,7 @@ class Rows(Experience):
     def targets(self, values: Array, anchor: ScalarLike) -> Targets:
         def sums_in(rows: Block) -> tuple[Any, Array, Array]:
             targets = self._targets(rows, values) - anchor
-            squares = jnp.sum(rows.times * targets**2)
+            squares = stored(rows.times * targets**2).sum()
             if self.pair_count is None:
                 return *tally(rows.pair, rows.times, targets, self.num_pairs), squares
             return None, sum_by(rows.pair, rows.times * targets, self.num_pairs), squares
@@ -116,11 +116,11 @@ class Counts(Experience):
         return self.pair_count
 
     def least(self, values: Array) -> Array:
-        return jnp.min(self.successor_least + self._with_end(values))
+        return stored(self.successor_least + self._with_end(values)).min()
 
     def targets(self, values: Array, anchor: ScalarLike) -> Targets:
         shift = self._with_end(values) + (self.base_reward - anchor)
-        squares = self.excess_squares + jnp.sum(shift * (2 * self.successor_excess + shift * self.successor_count))
+        squares = self.excess_squares + stored(shift * (2 * self.successor_excess + shift * self.successor_count)).sum()
         return Targets(self.pair_count, self.pair_excess + matmul(shift, self.transitions), squares)
 
     def pair_squares(self, values: Array, anchor: ScalarLike) -> Array:
@@ -211,7 +211,7 @@ def _count(rows: Block, data: Dataset, shape: tuple[int, int, int]) -> Counts:
     """Tally rows [K, H] into cells [steps, successors, pairs], all steps in one pass."""
     steps, successors, pairs = shape
     base = jax.lax.stop_gradient(rows.reward[0, 0])
-    squares = data.in_memory_order(rows.times * (rows.reward - base) ** 2).sum(axis=int(data.step_major))
+    squares = stored(data.in_memory_order(rows.times * (rows.reward - base) ** 2)).sum(axis=int(data.step_major))
     squares = squares.sum(keepdims=True) if steps == 1 else jnp.pad(squares, (0, steps - len(squares)))
     blocks = _in_one_pass(rows, data, steps, "successor", successors, math.prod(shape))
 

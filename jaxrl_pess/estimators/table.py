@@ -7,7 +7,7 @@ from jaxtyping import Array, ScalarLike
 
 from jaxrl_pess.core.experience import Targets
 from jaxrl_pess.core.interfaces import Estimate, Estimator
-from jaxrl_pess.ops.arrays import safe_divide
+from jaxrl_pess.ops.arrays import safe_divide, stored
 from jaxrl_pess.ops.bonus import count_bonus
 
 
@@ -27,6 +27,6 @@ class Table(Estimator):
             mean=safe_divide(total, count + fit),
             width=count_bonus(count, fit),
             coverage=count,
-            residual_squares=squares - jnp.sum(total * safe_divide(total, count)),
+            residual_squares=squares - stored(total * safe_divide(total, count)).sum(),
             degrees_of_freedom=jnp.sum(jnp.maximum(count - 1, 0)),
         )

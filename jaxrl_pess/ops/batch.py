@@ -10,12 +10,13 @@ import jax.core
 import numpy as np
 
 from jaxrl_pess.ops import chunks
-from jaxrl_pess.ops.cores import OnCores
+from jaxrl_pess.ops.cores import OnCores, all_at_once, core_count
 from jaxrl_pess.ops.staging import Stages, split
 
 # JAX hands back the same jaxpr for the same function and shapes, so programs live as long as their function.
-_programs: WeakKeyDictionary[Any, dict[Any, "_Program"]] = WeakKeyDictionary()
-_footprints: WeakKeyDictionary[Any, dict[Any, tuple[int, int]]] = WeakKeyDictionary()
+_programs: WeakKeyDictionary[Any, dict[tuple[bool, ...], "_Program"]] = WeakKeyDictionary()
+# A small batch is padded to a whole chunk, unless that would waste this many operations.
+_WORTH_COMPILING = 2**25
 
 
 def batch(function: Callable[..., Any], in_axes: Any = 0, *, chunk: int | None = None) -> Callable[..., Any]:
@@ -55,11 +56,8 @@ def batch(function: Callable[..., Any], in_axes: Any = 0, *, chunk: int | None =
             prepared = stages.prepare(stages.constants, shared)
             results = chunks.in_trace(stages, chunk or chunks.chunk_size(stages), prepared, mapped)
         else:
-            known = _programs.setdefault(traced.jaxpr, {})
-            if (is_mapped, chunk) not in known:
-                known[is_mapped, chunk] = _Program(split(traced.jaxpr, is_mapped), chunk)
             with jax.core.eval_context():
-                results = known[is_mapped, chunk](shared, mapped)
+                results = _program(traced, is_mapped)(shared, mapped, chunk)
         return traced.out_tree.unflatten(results)
 
     return batched
@@ -77,12 +75,8 @@ class Footprint(NamedTuple):
 
 def footprint(function: Callable[..., Any], example: Any, *shared: Any) -> Footprint:
     traced = jax.jit(function).trace(example, *shared)
-    is_mapped = _mapped_leaves((0, *[None] * len(shared)), (example, *shared))
-    known = _footprints.setdefault(traced.jaxpr, {})
-    if is_mapped not in known:
-        stages = split(traced.jaxpr, is_mapped)
-        known[is_mapped] = chunks.chunk_size(stages), stages.largest_bytes
-    return Footprint(*known[is_mapped], traced)
+    program = _program(traced, _mapped_leaves((0, *[None] * len(shared)), (example, *shared)))
+    return Footprint(program.chunk, program.stages.cost.largest_bytes, traced)
 
 
 def runs_on_cores() -> bool:
@@ -91,20 +85,41 @@ def runs_on_cores() -> bool:
 
 
 class _Program:
-    """The compiled stages of one function at one example shape."""
+    """The stages of one function at one example shape, compiled when first run."""
 
-    def __init__(self, stages: Stages, chunk: int | None) -> None:
-        executor = OnCores if runs_on_cores() else chunks.OnDevices
-        self._run = executor(stages, chunk or chunks.chunk_size(stages))
-        self._constants = stages.constants
+    def __init__(self, stages: Stages) -> None:
+        self.stages, self.chunk = stages, chunks.chunk_size(stages)
         self._prepare = jax.jit(stages.prepare)
         self._prepared: list[Any] | None = None
+        self._executors: dict[int | None, Any] = {}
 
-    def __call__(self, shared: Sequence[Any], mapped: Sequence[Any]) -> list[Any]:
-        prepared = self._prepare(self._constants, shared) if self._prepared is None else self._prepared
+    def __call__(self, shared: Sequence[Any], mapped: Sequence[Any], chunk: int | None) -> list[Any]:
+        prepared = self._prepare(self.stages.constants, shared) if self._prepared is None else self._prepared
         if not shared:
             self._prepared = prepared
-        return self._run(prepared, mapped)
+        chunk = chunk or self._chunk_for(len(mapped[0]))
+        if chunk not in self._executors:
+            in_chunks = OnCores if runs_on_cores() else chunks.OnDevices
+            self._executors[chunk] = in_chunks(self.stages, chunk) if chunk else all_at_once(self.stages)
+        return self._executors[chunk](prepared, mapped)
+
+    def _chunk_for(self, count: int) -> int | None:
+        """Return None for no chunks. A few costly examples get small ones, which idle no core and pad little."""
+        if not runs_on_cores():
+            return self.chunk
+        if self.stages.cost.is_light:
+            return None
+        share = -(-count // core_count())
+        if self.chunk in self._executors or (self.chunk - share) * self.stages.cost.operations < _WORTH_COMPILING:
+            return self.chunk
+        return next((small for small in self._executors if small), 1 << share.bit_length() - 1)
+
+
+def _program(traced: Any, is_mapped: tuple[bool, ...]) -> _Program:
+    known = _programs.setdefault(traced.jaxpr, {})
+    if is_mapped not in known:
+        known[is_mapped] = _Program(split(traced.jaxpr, is_mapped))
+    return known[is_mapped]
 
 
 def _mapped_leaves(in_axes: Any, arguments: tuple[Any, ...]) -> tuple[bool, ...]:

@@ -22,9 +22,9 @@ def chunk_size(stages: Stages) -> int:
     """Return how many examples to vectorise at once: what fits a CPU's cache, or an accelerator's memory."""
     device = jax.local_devices()[0]
     if device.platform == "cpu":
-        fitting = min(_CACHE_BYTES // stages.largest_bytes, _MOST_PER_CPU_CHUNK)
+        fitting = min(_CACHE_BYTES // stages.cost.largest_bytes, _MOST_PER_CPU_CHUNK)
     else:
-        fitting = int(device.memory_stats()["bytes_limit"] * _SHARE_OF_DEVICE_MEMORY) // stages.largest_bytes
+        fitting = int(device.memory_stats()["bytes_limit"] * _SHARE_OF_DEVICE_MEMORY) // stages.cost.largest_bytes
     return 1 << max(fitting, 1).bit_length() - 1
 
 

@@ -4,10 +4,12 @@ XLA runs a gather or a scatter on one core, so a thread for each core calls one 
 reads a window of fixed size and is told which chunks of it to run, so no batch size needs a new compilation.
 """
 
+import contextlib
 import math
 import os
 import queue
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -26,14 +28,24 @@ _WORK_BYTES_PER_CALL, _OUTPUT_BYTES_PER_CALL = 2**27, 2**20
 _COPIED_BYTES = 2**22
 # XLA reads a host buffer in place only if it starts on such a boundary, as every 16th row of 32-bit numbers does.
 _ALIGNED_BYTES, _ALIGNED_ROWS = 64, 16
+# Waking a thread takes about as long as this many operations.
+_WORTH_A_THREAD = 2**20
 # Before jax 0.12 the barriers of `stored` are dropped before fusion. Kept, they cannot be in a loop that is hoisted.
 _KEEP_BARRIERS = ["cse_barrier_expander", "small-while-loop-hoisting"] * (jax.__version_info__ < (0, 12))
-# Every core already has a chunk of its own, so splitting each operation across cores would only add hand-overs.
-_CPU_OPTIONS = {
-    "xla_disable_hlo_passes": ",".join(["cpu-parallel-task-assigner", *_KEEP_BARRIERS]),
-    "xla_cpu_multi_thread_eigen": False,
+_WHOLE_OPTIONS = {
+    "xla_disable_hlo_passes": ",".join(_KEEP_BARRIERS),
     "xla_cpu_prefer_vector_width": 512,  # where the processor has it
 }
+# Every core already has a chunk of its own, so splitting each operation across cores would only add hand-overs.
+_CPU_OPTIONS = _WHOLE_OPTIONS | {
+    "xla_disable_hlo_passes": ",".join(["cpu-parallel-task-assigner", *_KEEP_BARRIERS]),
+    "xla_cpu_multi_thread_eigen": False,
+}
+
+
+def all_at_once(stages: Stages) -> Callable[[Sequence[Any], Sequence[Any]], list[Any]]:
+    """Return a plain `vmap`, for work so light that copying it through windows would cost more than doing it."""
+    return jax.jit(partial(run_chunk, stages), compiler_options=_WHOLE_OPTIONS)
 
 
 class _Call(NamedTuple):
@@ -70,15 +82,16 @@ class OnCores:
                 output[start:stop] = np.asarray(result)[: stop - start]
             self._spares.put(results)
 
-        calls = list(self._calls(count))
-        list((map if len(calls) == 1 else _threads().map)(run, calls))
+        cores = core_count() if count * self._stages.cost.operations >= _WORTH_A_THREAD else 1
+        _share(run, list(self._calls(count, cores)), cores)
         return list(map(_from_words, jax.device_put(outputs), (var.aval for var in self._stages.body.outvars)))
 
     def _compile(self, prepared: Sequence[Any], inputs: list[np.ndarray]) -> Any:
+        cost = self._stages.cost
         fitting = min(
-            _WORK_BYTES_PER_CALL // self._stages.largest_bytes,
-            _OUTPUT_BYTES_PER_CALL // max(self._stages.output_bytes, 16),
-            max(len(inputs[0]) // core_count() + _ALIGNED_ROWS, _COPIED_BYTES // max(self._stages.input_bytes, 1)),
+            _WORK_BYTES_PER_CALL // cost.largest_bytes,
+            _OUTPUT_BYTES_PER_CALL // max(cost.output_bytes, 16),
+            max(len(inputs[0]) // core_count() + _ALIGNED_ROWS, _COPIED_BYTES // max(cost.input_bytes, 1)),
         )
         self._window = self._chunk * max(fitting // self._chunk, 1)
         windows = [jax.ShapeDtypeStruct((self._window, x.shape[1]), x.dtype) for x in inputs]
@@ -95,10 +108,10 @@ class OnCores:
         except queue.Empty:
             return [np.zeros(x.shape, x.dtype) for x in self._compiled.out_info]
 
-    def _calls(self, count: int) -> Iterator[_Call]:
+    def _calls(self, count: int, cores: int) -> Iterator[_Call]:
         """Share the examples evenly, through windows that lie within the batch wherever that is possible."""
-        rounds = -(-count // (core_count() * self._window))
-        stride, start = self._chunk * -(-count // (rounds * core_count() * self._chunk)), 0
+        rounds = -(-count // (cores * self._window))
+        stride, start = self._chunk * -(-count // (rounds * cores * self._chunk)), 0
         while start < count:
             base = min(start, count - self._window) // _ALIGNED_ROWS * _ALIGNED_ROWS
             room = (base + self._window - start) // self._chunk * self._chunk
@@ -116,6 +129,29 @@ class OnCores:
         window[first:last] = view[first:last]
         window[last : last + (first - last) % self._chunk] = view[first]  # the last chunk is filled with a real example
         return window
+
+
+def _share(run: Callable[[_Call], None], calls: list[_Call], cores: int) -> None:
+    """Run the calls on this thread and on others. After an error or an interrupt, no further call starts."""
+    waiting = deque(calls)
+
+    def work() -> None:
+        try:
+            for call in iter(partial(_next_of, waiting), None):
+                run(call)
+        finally:
+            waiting.clear()
+
+    others = [_threads().submit(work) for _ in range(min(cores, len(calls)) - 1)]
+    work()
+    for other in others:
+        if not other.cancel():
+            other.result()
+
+
+def _next_of(waiting: deque[_Call]) -> _Call | None:
+    with contextlib.suppress(IndexError):
+        return waiting.popleft()
 
 
 def _aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:

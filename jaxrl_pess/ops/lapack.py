@@ -12,7 +12,9 @@ import jax.core
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, jaxprs_in_params
 from jax.lax import linalg
 
-_LAPACK = {getattr(linalg, f"{name}_p") for name in ("cholesky", "eig", "eigh", "lu", "qr", "svd", "triangular_solve")}
+from jaxrl_pess.ops.cost import FACTORISATIONS
+
+_LAPACK = {getattr(linalg, f"{name}_p") for name in FACTORISATIONS}
 
 
 def one_matrix_at_a_time(function: Callable[..., list[Any]]) -> Callable[..., list[Any]]:

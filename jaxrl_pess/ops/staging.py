@@ -4,16 +4,17 @@ A trial is written for one dataset, so it builds its sampling tables and plans i
 `vmap` would repeat that for each chunk; after the split it happens once.
 """
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import jax
 import jax.core
-from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var, jaxprs_in_params
+from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var
 from jax.extend.core.primitives import broadcast_in_dim_p, iota_p, jit_p
 from jax.interpreters.partial_eval import dce_jaxpr
+
+from jaxrl_pess.ops.cost import Cost, bytes_of, cost_of
 
 Atom = Var | Literal
 
@@ -25,10 +26,7 @@ class Stages:
     constants: list[Any]
     prologue: Jaxpr
     body: Jaxpr
-    input_bytes: int
-    output_bytes: int
-    largest_bytes: int
-    """The size of the largest array that one example reads or makes for itself."""
+    cost: Cost
 
     def prepare(self, constants: Sequence[Any], shared: Sequence[Any]) -> list[Any]:
         return jax.core.eval_jaxpr(self.prologue, (), *constants, *shared)
@@ -66,8 +64,7 @@ def split(closed: Any, is_mapped: Sequence[bool]) -> Stages:
     body, used = assemble(offered + mapped, inside, results, [False] * len(offered) + [True] * len(mapped))
     handed = [var for var, flag in zip(offered, used, strict=False) if flag]
     prologue, _ = assemble([*constants, *shared], before, handed, [True] * (len(constants) + len(shared)))
-    sizes = sum(map(_size, mapped)), sum(map(_size, results)), max(1, *_own_sizes(body, set(handed)))
-    return Stages(list(constants.values()), prologue, body, *sizes)
+    return Stages(list(constants.values()), prologue, body, cost_of(body, len(handed)))
 
 
 def _inline(closed: Any, arguments: Sequence[Atom], equations: list[JaxprEqn], constants: dict[Var, Any]) -> list[Atom]:
@@ -92,27 +89,9 @@ def _inline(closed: Any, arguments: Sequence[Atom], equations: list[JaxprEqn], c
 
 def _free_to_repeat(equation: JaxprEqn) -> bool:
     """The compiler folds fills and literal scalars into their users, so storing them would only cost memory."""
-    is_literal = not _variables(equation.invars) and all(_size(var) <= 8 for var in equation.outvars)
+    is_literal = not _variables(equation.invars) and all(bytes_of(var) <= 8 for var in equation.outvars)
     return is_literal or equation.primitive in (broadcast_in_dim_p, iota_p)
-
-
-def _own_sizes(jaxpr: Jaxpr, shared: set[Var]) -> Iterator[int]:
-    """Yield the bytes of every array that is not derived from `shared` alone, inside loops too."""
-    yield from (_size(var) for var in jaxpr.invars if var not in shared)
-    for equation in jaxpr.eqns:
-        if shared.issuperset(_variables(equation.invars)):
-            shared.update(equation.outvars)
-            continue
-        yield from map(_size, equation.outvars)
-        for inner in jaxprs_in_params(equation.params):
-            aligned = zip(reversed(inner.invars), reversed(equation.invars), strict=False)
-            yield from _own_sizes(inner, {var for var, outer in aligned if shared.issuperset(_variables([outer]))})
 
 
 def _variables(atoms: Sequence[Atom]) -> list[Var]:
     return [atom for atom in atoms if isinstance(atom, Var)]
-
-
-def _size(var: Atom) -> int:
-    aval: Any = var.aval
-    return math.prod(aval.shape) * aval.dtype.itemsize if hasattr(aval, "dtype") else 0

@@ -11,7 +11,6 @@ from jaxtyping import Array
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.ops.batch import Footprint, batch, footprint
 from jaxrl_pess.ops.bits import key_of
-from jaxrl_pess.study.alike import Alike
 
 Cell = dict[str, Any]
 """The value of each axis, as text or a number. An axis that does not apply is left out."""
@@ -21,7 +20,6 @@ Columns = dict[str, np.ndarray]
 FLAGS = ("ok", "status")
 """The measures that say whether a replication failed, and are neither summarised nor plotted."""
 MOST_CELLS, MOST_REPLICATIONS = 10_000, 2**31 - 1
-_WIDE_SWEEP, _LARGE_BYTES = 8, 2**14
 
 
 class Group(NamedTuple):
@@ -42,23 +40,15 @@ class Group(NamedTuple):
         return self.footprint().traced.out_info
 
     def run(self, seed: int, start: int, count: int) -> Columns:
-        replications = _one_by_one if self._fills_a_cpu() else _together
+        # The chunk is fixed, so that no row's rounding depends on how many are computed with it.
+        replications = batch(_replicate, (0, None, None), chunk=self.footprint().chunk)
         return jax.device_get(
             replications(np.arange(start, start + count, dtype=np.uint32), np.uint32(seed), self.trial)
         )
 
-    def _fills_a_cpu(self) -> bool:
-        """A wide sweep keeps the vector units busy by itself, and a second `vmap` around it would halve its speed."""
-        nodes = jax.tree.leaves(self.trial, is_leaf=lambda node: isinstance(node, Alike))
-        is_wide = any(isinstance(node, Alike) and node.count >= _WIDE_SWEEP for node in nodes)
-        return is_wide and jax.default_backend() == "cpu" and self.footprint().largest_bytes >= _LARGE_BYTES
-
 
 def _replicate(number: Array, seed: Array, trial: Any) -> dict[str, Array]:
     return trial(key_of(seed, number))
-
-
-_together, _one_by_one = batch(_replicate, (0, None, None)), batch(_replicate, (0, None, None), chunk=1)
 
 
 def side_by_side(parts: list[dict[str, Array]]) -> dict[str, Array]:

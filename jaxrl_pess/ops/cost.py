@@ -1,0 +1,79 @@
+"""Estimate from its jaxpr what one example of a batch costs."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from jax.extend.core import JaxprEqn, Var, jaxprs_in_params
+
+FACTORISATIONS = {"cholesky", "eig", "eigh", "lu", "qr", "svd", "triangular_solve"}
+_FREE = {"broadcast_in_dim", "reshape", "squeeze", "convert_element_type", "stop_gradient", "optimization_barrier"}
+
+
+class Cost(NamedTuple):
+    input_bytes: int
+    output_bytes: int
+    largest_bytes: int
+    """The size of the largest array that the example reads or makes for itself."""
+    operations: float
+    """Approximate: a `while` loop counts once, and every branch of a `cond` counts."""
+    is_light: bool
+    """Whether the work is a few passes over the inputs and outputs, which XLA itself spreads over cores."""
+
+
+class _Step(NamedTuple):
+    equation: JaxprEqn
+    trips: int
+    own_operands: int
+
+
+def cost_of(body: Any, shared_inputs: int) -> Cost:
+    """Return the cost of a jaxpr, leaving out what derives from its first `shared_inputs` alone."""
+    steps = list(_own_steps(body, set(body.invars[:shared_inputs]), 1))
+    own = body.invars[shared_inputs:]
+    read, written = sum(map(bytes_of, own)), sum(map(bytes_of, body.outvars))
+    largest = max(1, *map(bytes_of, own), *(bytes_of(var) for step in steps for var in step.equation.outvars))
+    operations = sum(step.trips * _operations(step.equation) for step in steps)
+    return Cost(read, written, largest, operations, largest <= 4 * (read + written) and not any(map(_is_serial, steps)))
+
+
+def bytes_of(var: Any) -> int:
+    return math.prod(var.aval.shape) * var.aval.dtype.itemsize if hasattr(var.aval, "dtype") else 0
+
+
+def _own_steps(jaxpr: Any, shared: set[Var], trips: int) -> Iterator[_Step]:
+    """Yield every equation that is not derived from `shared` alone, inside loops too."""
+    for equation in jaxpr.eqns:
+        is_own = [isinstance(var, Var) and var not in shared for var in equation.invars]
+        if not any(is_own):
+            shared.update(equation.outvars)
+            continue
+        yield _Step(equation, trips, sum(is_own))
+        for inner in jaxprs_in_params(equation.params):
+            aligned = zip(reversed(inner.invars), reversed(is_own), strict=False)
+            inner_trips = trips * equation.params.get("length", 1)
+            yield from _own_steps(inner, {var for var, own in aligned if not own}, inner_trips)
+
+
+def _is_serial(step: _Step) -> bool:
+    name = step.equation.primitive.name
+    if name == "dot_general":
+        return step.own_operands == 2
+    return name in FACTORISATIONS or name.startswith(("scan", "while", "scatter", "sort", "cum")) or "callback" in name
+
+
+def _operations(equation: Any) -> float:
+    name = equation.primitive.name
+    results, operands = ([getattr(x.aval, "shape", ()) for x in side] for side in (equation.outvars, equation.invars))
+    if name.startswith(("scatter", "reduce")):
+        return math.prod(operands[-1 if name.startswith("scatter") else 0])
+    if name == "dot_general":
+        summed = equation.params["dimension_numbers"][0][0]
+        return 2 * math.prod(results[0]) * math.prod(operands[0][axis] for axis in summed)
+    if name in FACTORISATIONS:
+        return math.prod(results[0]) * operands[0][-1]
+    return (
+        0
+        if name in _FREE or not results or any(True for _ in jaxprs_in_params(equation.params))
+        else math.prod(results[0])
+    )
