@@ -21,7 +21,7 @@ def mixed(example, scale):
     return {"sum": shared @ example["x"].sum(1), "flag": example["n"] > 2, "shared": shared, "fixed": 1.0}
 
 
-@pytest.mark.parametrize(("count", "chunk"), [(0, None), (1, None), (7, 1), (7, 3), (40_001, None)])
+@pytest.mark.parametrize(("count", "chunk"), [(0, None), (1, None), (7, 1), (7, 3), (40_001, None), (40_001, 64)])
 def test_batch_equals_vmap(count, chunk, rng, tolerance):
     examples = {"x": rng.normal(size=(count, 4, 3)), "n": np.arange(count)}
     ours, theirs = jp.batch(mixed, (0, None), chunk=chunk)(examples, 2.0), jax.vmap(mixed, (0, None))(examples, 2.0)
@@ -74,6 +74,28 @@ def test_new_settings_and_sizes_compile_nothing(compilations):
     second = jp.batch(value, (0, None))(many, jp.PEVI(beta=0.2, ridge=np.float32(0.5)))
     assert not compilations
     assert (np.asarray(second)[:5] > first).all()
+
+
+def test_a_few_costly_examples_are_not_padded_to_a_whole_chunk():
+    seen = []
+
+    def costly(x):
+        jax.debug.callback(seen.append, x)
+        return jax.lax.fori_loop(0, 10_000, lambda _, y: y + 1, jnp.full(128, x))[0]
+
+    run = jp.batch(costly)
+    assert_array_equal(run(np.array([3.0])), [10_003])
+    jax.effects_barrier()
+    assert len(seen) == 1
+    assert_array_equal(run(np.arange(130.0)), 10_000 + np.arange(130))
+
+
+def test_the_cost_of_an_example_leaves_out_shared_work():
+    def powers(x, matrix):
+        return jax.lax.scan(lambda y, _: (jnp.sin(matrix) @ y, None), x, length=7)[0]
+
+    cost = split(jax.jit(powers).trace(np.ones(5), np.ones((5, 5))).jaxpr, [True, False]).cost
+    assert cost == (20, 20, 20, 7 * 2 * 5 * 5, False, False)
 
 
 def test_results_do_not_depend_on_the_chunk():

@@ -36,6 +36,16 @@ def test_the_linear_paper_door_matches_the_oracle(d, K, draw, rng, tolerance):
     assert_allclose(solution.q, expected, atol=tolerance)
 
 
+@pytest.mark.parametrize(("S", "K", "paper"), [(4, 30, False), (4, 5000, True), (90, 50, False), (150, 1500, False)])
+def test_a_collected_log_solves_as_its_arrays_do(S, K, paper, rng):
+    mdp = jp.MDP(rng.dirichlet(np.ones(S), (S, 3)), rng.random((S, 3)), np.full(S, 1 / S), 4)
+    algorithm = jp.PEVI.paper(beta=0.1) if paper else jp.PEVI()
+    logs = jp.batch(lambda key: jp.collect(key, mdp, np.full((S, 3), 1 / 3), K))(jp.keys(0, 3))
+    found = jp.batch(lambda log: jp.solve(algorithm, mdp.task, log).q)(logs)
+    last = jp.Dataset.from_episodes(logs.state[2], logs.action[2], logs.reward[2], logs.next_state[2])
+    assert_allclose(found[2], jp.solve(algorithm, mdp.task, last).q, atol=1e-3)
+
+
 def test_one_hot_features_equal_the_table(rng, tolerance):
     data, task = jp.Dataset.from_episodes(**oracles.random_log(rng, 30, 4, 5, 3)), jp.Task(4, 5, 3)
     table, *linear = (

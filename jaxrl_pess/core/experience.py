@@ -211,7 +211,7 @@ def _count(rows: Block, data: Dataset, shape: tuple[int, int, int]) -> Counts:
     """Tally rows [K, H] into cells [steps, successors, pairs], all steps in one pass."""
     steps, successors, pairs = shape
     base = jax.lax.stop_gradient(rows.reward[0, 0])
-    squares = stored(data.in_memory_order(rows.times * (rows.reward - base) ** 2)).sum(axis=int(data.step_major))
+    squares = data.in_memory_order(rows.times * (rows.reward - base) ** 2).sum(axis=int(data.step_major))
     squares = squares.sum(keepdims=True) if steps == 1 else jnp.pad(squares, (0, steps - len(squares)))
     blocks = _in_one_pass(rows, data, steps, "successor", successors, math.prod(shape))
 

@@ -1,14 +1,17 @@
 """Turn a policy into JSON and arrays, and back, without pickle: loading builds only this package's own classes."""
 
 import dataclasses
-import sys
+import importlib
+import pkgutil
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl_pess import algorithms, core, estimators, models
 from jaxrl_pess.core.module import Module, as_pytree, assemble
 from jaxrl_pess.core.status import InputError
 
@@ -78,12 +81,14 @@ def _refilled(template: Any, saved: list[Any]) -> Any:
     return structure.unflatten([leaf if callable(leaf) else next(values) for leaf in leaves])
 
 
+@cache
 def _own_classes() -> dict[str, Any]:
-    packages = tuple(f"jaxrl_pess.{name}." for name in ("core", "estimators", "models", "algorithms"))
+    packages = core, estimators, models, algorithms
+    names = [x.name for package in packages for x in pkgutil.iter_modules(package.__path__, f"{package.__name__}.")]
     return {
         kind.__name__: kind
-        for name, module in list(sys.modules.items())
-        if name.startswith(packages) and name != "jaxrl_pess.core.module"  # which wraps users' code
-        for kind in vars(module).values()
+        for name in names
+        if name != "jaxrl_pess.core.module"  # which wraps users' code
+        for kind in vars(importlib.import_module(name)).values()
         if isinstance(kind, type) and kind.__module__ == name and issubclass(kind, Module | tuple)
     }

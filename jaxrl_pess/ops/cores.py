@@ -82,7 +82,8 @@ class OnCores:
                 output[start:stop] = np.asarray(result)[: stop - start]
             self._spares.put(results)
 
-        cores = core_count() if count * self._stages.cost.operations >= _WORTH_A_THREAD else 1
+        cost = self._stages.cost
+        cores = core_count() if cost.is_open_ended or count * cost.operations >= _WORTH_A_THREAD else 1
         _share(run, list(self._calls(count, cores)), cores)
         return list(map(_from_words, jax.device_put(outputs), (var.aval for var in self._stages.body.outvars)))
 

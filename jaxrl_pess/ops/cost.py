@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from jax.extend.core import JaxprEqn, Var, jaxprs_in_params
 
 FACTORISATIONS = {"cholesky", "eig", "eigh", "lu", "qr", "svd", "triangular_solve"}
+_OPEN_ENDED = {"while", "pure_callback", "io_callback", "ffi_call", "pallas_call"}
 _FREE = {"broadcast_in_dim", "reshape", "squeeze", "convert_element_type", "stop_gradient", "optimization_barrier"}
 
 
@@ -15,8 +16,10 @@ class Cost(NamedTuple):
     output_bytes: int
     largest_bytes: int
     """The size of the largest array that the example reads or makes for itself."""
-    operations: float
+    operations: int
     """Approximate: a `while` loop counts once, and every branch of a `cond` counts."""
+    is_open_ended: bool
+    """Whether a `while` loop or foreign code may cost any amount more."""
     is_light: bool
     """Whether the work is a few passes over the inputs and outputs, which XLA itself spreads over cores."""
 
@@ -34,7 +37,9 @@ def cost_of(body: Any, shared_inputs: int) -> Cost:
     read, written = sum(map(bytes_of, own)), sum(map(bytes_of, body.outvars))
     largest = max(1, *map(bytes_of, own), *(bytes_of(var) for step in steps for var in step.equation.outvars))
     operations = sum(step.trips * _operations(step.equation) for step in steps)
-    return Cost(read, written, largest, operations, largest <= 4 * (read + written) and not any(map(_is_serial, steps)))
+    is_open_ended = any(step.equation.primitive.name in _OPEN_ENDED for step in steps)
+    is_light = largest <= 4 * (read + written) and not is_open_ended and not any(map(_is_serial, steps))
+    return Cost(read, written, largest, operations, is_open_ended, is_light)
 
 
 def bytes_of(var: Any) -> int:
@@ -59,10 +64,10 @@ def _is_serial(step: _Step) -> bool:
     name = step.equation.primitive.name
     if name == "dot_general":
         return step.own_operands == 2
-    return name in FACTORISATIONS or name.startswith(("scan", "while", "scatter", "sort", "cum")) or "callback" in name
+    return name in FACTORISATIONS or name.startswith(("scan", "scatter", "sort", "cum"))
 
 
-def _operations(equation: Any) -> float:
+def _operations(equation: Any) -> int:
     name = equation.primitive.name
     results, operands = ([getattr(x.aval, "shape", ()) for x in side] for side in (equation.outvars, equation.invars))
     if name.startswith(("scatter", "reduce")):
