@@ -69,7 +69,7 @@ def _is_serial(step: _Step) -> bool:
 
 def _operations(equation: Any) -> int:
     name = equation.primitive.name
-    results, operands = ([getattr(x.aval, "shape", ()) for x in side] for side in (equation.outvars, equation.invars))
+    results, operands = _shapes(equation.outvars), _shapes(equation.invars)
     if name.startswith(("scatter", "reduce")):
         return math.prod(operands[-1 if name.startswith("scatter") else 0])
     if name == "dot_general":
@@ -77,8 +77,9 @@ def _operations(equation: Any) -> int:
         return 2 * math.prod(results[0]) * math.prod(operands[0][axis] for axis in summed)
     if name in FACTORISATIONS:
         return math.prod(results[0]) * operands[0][-1]
-    return (
-        0
-        if name in _FREE or not results or any(True for _ in jaxprs_in_params(equation.params))
-        else math.prod(results[0])
-    )
+    is_free = name in _FREE or not results or list(jaxprs_in_params(equation.params))
+    return 0 if is_free else math.prod(results[0])
+
+
+def _shapes(variables: list[Any]) -> list[Any]:
+    return [getattr(var.aval, "shape", ()) for var in variables]
