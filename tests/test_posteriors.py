@@ -171,6 +171,16 @@ def test_condition_numbers_resolve_close_eigenvalues_in_any_batch(tolerance):
     assert_allclose(numbers(np.array([regular] * 7 + [singular])), [1.6] * 7 + [0.8], rtol=tolerance)
 
 
+def test_a_condition_number_ignores_units_and_sees_rare_pairs(rng):
+    number = jax.jit(diagnostics.relative_condition_number)
+    features, (comparator, offline) = rng.normal(size=(4, 1, 4)), rng.dirichlet(np.ones(4), 2)[..., None]
+    assert_allclose(number(features * [1, 1, 1e-3, 1e3], comparator, offline), (comparator / offline).max(), rtol=1e-3)
+    one_hot, rare = np.eye(4)[:, None], np.array([[0.5], [0.25], [0.25], [1e-6]])
+    assert_allclose([number(one_hot, rare, rare * [[1], [1], [1], [x]]) for x in (0.1, 0)], [10, np.inf], rtol=1e-4)
+    with pytest.raises(jp.InputError, match="features has shape"):
+        diagnostics.relative_condition_number(features[:3], comparator, offline)
+
+
 def test_a_regulators_coefficient_is_below_its_condition_number():
     env, model = CLASSES["knr"]()
     best, offline = (jp.collect(KEY, env, env.epsilon_optimal(epsilon), 200) for epsilon in (0, 1))

@@ -69,11 +69,13 @@ def exploration(mdp: MDP, behaviour: Policy | ArrayLike, features: ArrayLike | N
 
 
 def _table(mdp: MDP, features: ArrayLike | None) -> Array | None:
-    if features is None:
-        return None
+    return None if features is None else feature_rows(features, (mdp.num_states, mdp.num_actions))
+
+
+def feature_rows(features: ArrayLike, shape: tuple[int, ...]) -> Float[Array, "S*A d"]:
+    """Check a table of features against a `shape` (S, A), and give each pair a row."""
     table = inputs.as_floats("features", features)
-    inputs.as_shape("features", table, (mdp.num_states, mdp.num_actions, table.shape[-1]))
-    return jnp.asarray(table).reshape(mdp.task.num_pairs, -1)
+    return jnp.asarray(inputs.as_shape("features", table, (*shape, table.shape[-1]))).reshape(-1, table.shape[-1])
 
 
 def second_moments(table: Float[Array, "pairs d"], weight: Float[Array, " pairs"]) -> Float[Array, "d d"]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxrl_pess.algorithms.solve import solve
@@ -20,7 +21,7 @@ from jaxrl_pess.core.planning import occupancy, suboptimality
 from jaxrl_pess.core.simulator import Return, mean_of, rollout
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.core.task import Task
-from jaxrl_pess.diagnostics.coverage import second_moments
+from jaxrl_pess.diagnostics.coverage import feature_rows, second_moments
 from jaxrl_pess.diagnostics.decomposition import discounted
 from jaxrl_pess.models import ModelClass, Regulator
 from jaxrl_pess.models.shift_set import gaussian_l1
@@ -58,11 +59,15 @@ def relative_condition_number(features: Any, comparator: Distribution, offline: 
     Args:
         features: An array [S, A, d], or a function of state and action.
     """
-    embed: Any = features if callable(features) else lambda state, action: jnp.asarray(features, float)[state, action]
 
     def covariance(distribution: Distribution) -> Array:
         state, action, weight = _rows(distribution)
-        rows = jax.vmap(embed)(state, action).reshape(len(weight), -1)
+        if callable(features):
+            rows = jax.vmap(features)(state, action).reshape(len(weight), -1)
+        elif isinstance(distribution, Dataset):
+            rows = jnp.asarray(features, float).at[state, action].get(mode="fill").reshape(len(weight), -1)
+        else:
+            rows = feature_rows(features, np.shape(distribution))
         return ridge_gram(rows, weight, 0.0) if isinstance(distribution, Dataset) else second_moments(rows, weight)
 
     return 1 / largest_multiple(covariance(offline), covariance(comparator))

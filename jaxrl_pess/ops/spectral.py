@@ -11,6 +11,9 @@ from jaxrl_pess.ops.induction import scan_steps
 from jaxrl_pess.ops.lanes import from_lanes
 from jaxrl_pess.ops.triangular import cholesky_and_inverse
 
+# A ratio above this counts as infinite, as working with it could overflow float32.
+_LARGEST_RATIO = 1e30
+
 
 class Roots(NamedTuple):
     root: Float[Array, "n n"]
@@ -45,8 +48,15 @@ def _psd_roots_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Roots
 
 def largest_multiple(held: Float[Array, "n n"], needed: Float[Array, "n n"]) -> Float[Array, ""]:
     """Return the largest c with held ⪰ c·needed, where either may be singular."""
-    whitened, escapes = from_lanes(_whiten_lanes)(held, needed)
-    return jnp.where(escapes, 0, 1 / jnp.abs(_largest_eigenvalue(whitened)))
+    # On a unit diagonal, a coordinate that is merely small is not mistaken for rounding.
+    unit = safe_divide(1, safe_sqrt(_diagonal(held)))
+    whitened, escapes = from_lanes(_whiten_lanes)(*(unit[:, None] * x * unit[None] for x in (held, needed)))
+    is_missing = _diagonal(needed) / _diagonal(held) > _LARGEST_RATIO
+    return jnp.where(escapes | is_missing.any(), 0, 1 / jnp.abs(_largest_eigenvalue(whitened)))
+
+
+def _diagonal(matrix: Array) -> Array:
+    return matrix.ravel()[:: len(matrix) + 1]
 
 
 def _whiten_lanes(held: Array, needed: Array) -> tuple[Array, Array]:
@@ -75,7 +85,7 @@ def _largest_eigenvalue(matrix: Array) -> Array:
     """Average the eigenvalues, weighted by a power p of themselves. The relative error is below about ln(n)/p."""
 
     def normalised(power: Array) -> Array:
-        return power * safe_divide(1, power.ravel()[:: len(power) + 1].sum())
+        return power * safe_divide(1, _diagonal(power).sum())
 
     def to_the_eighth(power: Array, _: None) -> tuple[Array, None]:
         for _squaring in range(3):
