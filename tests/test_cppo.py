@@ -216,3 +216,19 @@ def test_an_empty_set_and_an_unfinished_search_are_flagged(monkeypatch):
     )
     assert solutions.status.tolist() == [0, jp.Status.EMPTY_SET, jp.Status.NOT_CONVERGED]
     assert np.isnan(solutions.policy.table[1:]).all() and np.isnan(solutions.lower[1:]).all()
+
+
+def test_a_mixture_may_repeat_a_model(rng):
+    bases = rng.dirichlet(np.full(4, 0.5), (8, 4, 4, 2))
+    bases[:, 1], bases[4:] = bases[:, 0], bases[4:, :1]
+    task, (state, action, next_state) = jp.Task(2, 4, 2), np.indices((4, 2, 4)).reshape(3, -1)
+
+    def searched(bases):
+        data = jp.Dataset.from_transitions(state, action, 0 * state, next_state, weight=1e6 * bases.mean(0).ravel())
+        fit = models.LinearMixture(bases).fit(task, data)
+        found = fit.confidence_set(1e-6)
+        return fit.status, fit.estimate().transitions, found.distance(found.start(jax.random.key(0), 0) - fit.best)
+
+    status, estimate, spent = jax.jit(jax.vmap(searched))(bases)
+    assert not status.any() and (spent <= 1.01e-6).all()
+    assert_allclose(estimate, bases.mean(1), atol=1e-4)

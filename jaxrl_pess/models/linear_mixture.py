@@ -22,7 +22,7 @@ from jaxrl_pess.models.counted import (
     read_distributions,
     true_model,
 )
-from jaxrl_pess.models.mixture_set import MixtureSet, mix
+from jaxrl_pess.models.mixture_set import MixtureSet, mix, slopes_of
 from jaxrl_pess.ops.arrays import matmul, safe_divide
 from jaxrl_pess.ops.gamma import dirichlet
 from jaxrl_pess.ops.induction import scan_steps
@@ -72,14 +72,13 @@ class LinearMixture(ModelClass):
     def fit(self, task: Task, data: Dataset, is_cautious: bool = True) -> Fit:
         groups, size, states, pairs = self.bases.shape
         log = count_for_class(task, data, is_cautious, (states, pairs // states))
-        cells, counts = self.bases.reshape(groups * size, -1), log.counts.T.ravel()
+        cells, slopes, counts = self.bases.reshape(groups * size, -1), slopes_of(self.bases), log.counts.T.ravel()
 
         def derivatives(point: Array) -> tuple[Array, Array]:
-            """Of the negative log likelihood."""
+            """Of the negative log likelihood, less what a group's models share, which would only cancel later."""
             inverse = jnp.where(counts > 0, safe_divide(1, matmul(point.ravel(), cells)), 0)
-            return -matmul(cells, counts * inverse).reshape(point.shape), ridge_gram(
-                cells.T * inverse[:, None], counts, 0
-            )
+            gradient = -matmul(slopes, counts * inverse).reshape(point.shape)
+            return gradient, ridge_gram(slopes.T * inverse[:, None], counts, 0)
 
         def maximise(barrier: Array) -> Array:
             def step(state: tuple[Array, Array], level: Array) -> tuple[tuple[Array, Array], None]:

@@ -21,6 +21,11 @@ def mix(bases: Float[Array, "groups d S S*A"], weights: Float[Array, "groups d"]
     return matmul(weights.ravel(), bases.reshape(weights.size, -1)).reshape(bases.shape[2:])
 
 
+def slopes_of(bases: Float[Array, "groups d S S*A"]) -> Float[Array, "n cells"]:
+    """Return how each probability changes with θ, along moves that keep each group's sum."""
+    return (bases - bases.mean(axis=1, keepdims=True)).reshape(-1, bases[0, 0].size)
+
+
 class _WithinEllipsoid(Operator):
     bases: Float[Array, "1 groups d S S*A"]
     best: Float[Array, "1 groups d"]
@@ -69,8 +74,7 @@ class MixtureSet(ConfidenceSet):
 
     @property
     def _slopes(self) -> Float[Array, "cells n"]:
-        """How each probability changes with θ, along moves that keep each group's sum."""
-        return (self.bases - self.bases.mean(axis=1, keepdims=True)).reshape(self.best.size, -1).T
+        return slopes_of(self.bases).T
 
     def _to_edge(self, move: Array) -> Array:
         """Return the multiple of a move that spends the whole budget."""

@@ -53,8 +53,9 @@ def directions(
     trades = jnp.where(is_barred[..., None], 0, raised - jax.nn.one_hot(largest, size))
     trades = (jnp.eye(groups)[:, None, :, None] * trades[:, :, None]).reshape(-1, point.size)
     curvature = matmul(trades, matmul(hessian + jnp.diag(diagonal.ravel()), trades.T))
-    damping = jnp.diag(100 * jnp.finfo(point.dtype).eps * jnp.diag(curvature) + is_barred.ravel())
-    return matmul(whitener(curvature + damping).T, trades)
+    # Between two like entries the curvature cancels, and leaves rounding of either sign at the scale of their own.
+    rounding = 100 * jnp.finfo(point.dtype).eps * matmul(jnp.abs(trades), jnp.diag(hessian) + diagonal.ravel())
+    return matmul(whitener(curvature + jnp.diag(rounding + is_barred.ravel())).T, trades)
 
 
 def least_in_ellipsoid(
