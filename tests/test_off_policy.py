@@ -9,6 +9,7 @@ from scipy import stats
 import jaxrl_pess as jp
 from jaxrl_pess import diagnostics
 from jaxrl_pess.core.module import replace
+from jaxrl_pess.diagnostics.episodes import Episodes
 from jaxrl_pess.diagnostics.proved import least_mean
 
 S, A, H = 3, 2, 3
@@ -81,6 +82,23 @@ def test_proved_bounds_close_in_on_the_value(population):
     many = replace(data, weight=1e6 * data.weight)
     for given in (propensity, None):
         assert 0 < jp.evaluate(mdp, table) - diagnostics.proved_bound(mdp.task, many, table, given) < 0.15
+
+
+def test_a_proved_bound_does_not_take_loose_rows_for_starts():
+    # Episodes start and stay in state 0, which pays nothing. Nearly all rows are of state 1.
+    data, policy = jp.Dataset.from_transitions([0, 1], [0, 0], [0, 1], [0, 1], weight=[10, 1e4]), np.ones((2, 1))
+    bounds = [diagnostics.proved_bound(jp.Task(2, 2, 1, initial=start), data, policy) for start in np.eye(2)]
+    assert bounds[0] == 0 and 1.98 < bounds[1] < 2
+    with pytest.raises(jp.InputError, match="where episodes start"):
+        diagnostics.proved_bound(jp.Task(2, 2, 1), data, policy)
+
+
+def test_an_episode_is_cut_only_if_it_stops_early_without_ending():
+    task, columns = jp.Task(2, 1, 1), np.zeros((4, 3, 2), int)
+    whole = jp.Dataset.from_episodes(*columns, length=[2, 1, 0], terminated=[False, True, False])
+    by_weight = jp.Dataset.from_episodes(*columns, weight=[[1, 1], [1, 0], [0, 0]])
+    assert Episodes.of(task, whole).cut_at is None
+    assert Episodes.of(task, by_weight).cut_at.step.tolist() == [2, 1, 2]
 
 
 def test_a_run_of_luck_is_not_taken_for_certainty():

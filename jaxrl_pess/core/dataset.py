@@ -114,6 +114,11 @@ class Dataset(Module):
         return self.state.ndim > self.action.ndim
 
     @property
+    def has_episodes(self) -> bool:
+        """Whether each line is one episode from its start, rather than rows drawn or counted apart."""
+        return self.timed and self.chained
+
+    @property
     def is_padded(self) -> bool:
         return self.length is not None or self.weight is not None
 

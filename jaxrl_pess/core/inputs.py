@@ -87,8 +87,12 @@ def _within(name: str, x: Any, allows: Callable[[Any], Any], wanted: str) -> Any
 
 
 def as_count(name: str, x: Any) -> int:
-    if is_traced(x) or not isinstance(x, int | np.integer) or x < 1:
-        raise InputError(f"{name} is {x!r}; it sets array shapes, so it must be a plain integer of at least 1.")
+    if is_traced(x):
+        raise InputError(f"{name} sets the shape of arrays, so it cannot be traced. Under jit, make it static.")
+    if not isinstance(x, int | np.integer):
+        raise InputError(f"{name} is {x!r}; give a plain integer of at least 1.")
+    if x < 1:
+        raise InputError(f"{name} is {x}; give at least 1.")
     return operator.index(x)
 
 

@@ -1,5 +1,6 @@
 """The quantities in both papers' theorems, in a known model; and a policy's value from a log. All are traceable."""
 
+from jaxrl_pess.diagnostics.bayesian import bayesian_average, bayesian_gap
 from jaxrl_pess.diagnostics.coverage import exploration, log_counts, sufficient_coverage
 from jaxrl_pess.diagnostics.decomposition import Decomposition, decompose, evaluation_error
 from jaxrl_pess.diagnostics.fitted_q import fitted_q_value, model_based_value
@@ -14,8 +15,6 @@ from jaxrl_pess.diagnostics.information import (
     widths,
 )
 from jaxrl_pess.diagnostics.partial_coverage import (
-    bayesian_average,
-    bayesian_gap,
     concentrability,
     density_ratio,
     relative_condition_number,

@@ -17,10 +17,11 @@ from jaxrl_pess.algorithms.iteration import default_estimator, logged_inputs
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.experience import arrange, map_steps
 from jaxrl_pess.core.interfaces import Estimate, Estimator
-from jaxrl_pess.core.module import as_pytree, replace
-from jaxrl_pess.core.policy import Policy, for_task
+from jaxrl_pess.core.module import replace
+from jaxrl_pess.core.policy import Policy
 from jaxrl_pess.core.status import InputError, first_cause
 from jaxrl_pess.core.task import Task
+from jaxrl_pess.diagnostics.policies import advised_chances, advised_table, checked_policy
 from jaxrl_pess.estimators import Table
 from jaxrl_pess.estimators.base import View
 from jaxrl_pess.estimators.design import Design
@@ -60,7 +61,7 @@ def fitted_q_value(task: Task, data: Dataset, policy: Any, estimator: Estimator 
     Args:
         estimator: By default `Table()`, or `Kernel()` if states are continuous.
     """
-    return _fitted_q_value(task, data, checked(policy, task, data), estimator)
+    return _fitted_q_value(task, data, checked_policy(policy, task, data), estimator)
 
 
 @jax.jit
@@ -77,7 +78,7 @@ def model_based_value(task: Task, data: Dataset, policy: Any, model: ModelClass 
     """
     if task.is_continuous:
         raise InputError("This needs finitely many states. With continuous ones, use fitted_q_value.")
-    return _model_based_value(task, data, checked(policy, task, data), model or Tabular())
+    return _model_based_value(task, data, checked_policy(policy, task, data), model or Tabular())
 
 
 @jax.jit
@@ -93,31 +94,6 @@ def _model_based_value(task: Task, data: Dataset, policy: Policy, model: ModelCl
     per_step = mdp.dynamics, mdp.mean_rewards, policy, task.target_range(with_rewards=True)[0]
     values, _ = backward_induction(backup, jnp.zeros(task.num_states), per_step, task.horizon)
     return jnp.where((fit.status | data.check(task)) == 0, matmul(mdp.initial, values), jnp.nan)
-
-
-def checked(policy: Any, task: Task, data: Dataset) -> Any:
-    """Check a log and a policy against a task, and return the policy as the functions here take it."""
-    data.check(task)
-    if task.is_continuous:
-        return as_pytree(policy) if not hasattr(policy, "advised") else policy
-    stepped, status = for_task(policy, task)
-    stepped = replace(stepped, advised=policy.advised if isinstance(policy, Policy) else None)
-    return stepped if isinstance(status, int) and not status else _failed_unless(stepped, status == 0)
-
-
-def _failed_unless(policy: Policy, ok: Any) -> Policy:
-    return replace(policy.unless_failed(ok), advised=policy.advised)
-
-
-def advised_chances(policy: Any, step: Any, states: Array) -> Float[Array, "m A"]:
-    """Return the probabilities of a policy on continuous states: all 0 where it has no advice."""
-    if hasattr(policy, "advised"):
-        return policy(step, states) * policy.advised(step, states)[:, None]
-    return jax.vmap(partial(policy, step))(states).astype(float)
-
-
-def advised_table(policy: Policy) -> Float[Array, "... S A"]:
-    return policy.table if policy.advised is None else policy.table * policy.advised[..., None]
 
 
 def values_at(

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.dataset import Dataset
@@ -15,39 +15,15 @@ from jaxrl_pess.core.module import replace
 from jaxrl_pess.core.policy import Policy
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.core.task import Task
-from jaxrl_pess.diagnostics.fitted_q import Places, checked, values_at
+from jaxrl_pess.diagnostics.episodes import Episodes
+from jaxrl_pess.diagnostics.fitted_q import Places, values_at
+from jaxrl_pess.diagnostics.policies import checked_policy
 from jaxrl_pess.ops import batch, random_bits, to_uniform
 from jaxrl_pess.ops.arrays import matmul, safe_divide
 
 TOGETHER = 4
 """Regressions on one table of features wait for memory, unless several share each pass over it."""
 _POISSON_CDF = np.cumsum([math.exp(-1) / math.factorial(count) for count in range(9)])
-
-
-class Episodes(NamedTuple):
-    """A log's rows in any layout, and what its episodes did."""
-
-    rows: Dataset
-    of_row: Int[Array, "#K #H"]
-    """The episode of each row."""
-    weight: Float[Array, " E"]
-    start: Array
-    returns: Float[Array, " E"]
-    cut_at: Places | None
-    """Where each episode was cut, or the horizon as its step if it was not; None if none was."""
-
-    @staticmethod
-    def of(task: Task, data: Dataset) -> "Episodes":
-        if not (data.timed and data.chained) or data.action.shape[1] > task.horizon:
-            raise InputError("A bound needs whole episodes within the horizon. Use Dataset.from_episodes, or fit.")
-        rows, (count, steps) = data.without_junk(), data.action.shape
-        real, episode, cut_at = data.row_weight > 0, jnp.arange(count), None
-        if data.length is not None or steps < task.horizon:
-            length = real.sum(axis=1, dtype=jnp.int32)
-            ended = False if data.terminated is None else data.terminated[episode, length - 1]
-            cut_at = Places(jnp.where(ended, task.horizon, length), rows.next_state[episode, length - 1])
-        returns = matmul(rows.reward * real, task.discounts[:steps])
-        return Episodes(data, episode[:, None], data.row_weight[:, 0], rows.state[:, 0], returns, cut_at)
 
 
 class HeldOut(NamedTuple):
@@ -74,13 +50,13 @@ def held_out_bound(
 
     Each resample has one more row, worth the least possible, which stands for bad outcomes too rare to be logged.
     """
-    order_of_bound(resamples, failure_probability)
-    shared = key, task, Episodes.of(task, data), checked(policy, task, data), estimator
+    _order_of_bound(resamples, failure_probability)
+    shared = key, task, Episodes.of(task, data), checked_policy(policy, task, data), estimator
     value, logged = resampled(resamples, *shared)
     return bounds_from(jnp.where(data.check(task) == 0, value, jnp.nan), logged, failure_probability)
 
 
-def order_of_bound(resamples: int, failure_probability: float) -> int:
+def _order_of_bound(resamples: int, failure_probability: float) -> int:
     """Return which of the sorted draws has at most this chance of lying above a further draw."""
     share = inputs.as_probability("failure_probability", failure_probability)
     order = math.floor(share * (inputs.as_count("resamples", resamples) + 1) + 1e-9) - 1
@@ -91,7 +67,7 @@ def order_of_bound(resamples: int, failure_probability: float) -> int:
 
 def bounds_from(value: Any, logged: Any, failure_probability: float) -> HeldOut:
     """Summarise the results of `resampled` for 0, 1, 2, ..., which may be NumPy's or JAX's."""
-    xp, order = value.__array_namespace__(), order_of_bound(len(value) - 1, failure_probability)
+    xp, order = value.__array_namespace__(), _order_of_bound(len(value) - 1, failure_probability)
     lower, gain = (xp.sort(xp.nan_to_num(x[1:], nan=-np.inf))[order] for x in (value, value - logged))
     return HeldOut(value[0], xp.minimum(lower, value[0]), logged[0], xp.minimum(gain, value[0] - logged[0]))
 

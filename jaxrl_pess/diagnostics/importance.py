@@ -12,9 +12,11 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.interfaces import Estimator
-from jaxrl_pess.core.status import InputError, Status, require
+from jaxrl_pess.core.status import Status, require
 from jaxrl_pess.core.task import Task
-from jaxrl_pess.diagnostics.fitted_q import Places, advised_chances, advised_table, checked, values_at
+from jaxrl_pess.diagnostics.episodes import check_episodes
+from jaxrl_pess.diagnostics.fitted_q import Places, values_at
+from jaxrl_pess.diagnostics.policies import advised_chances, advised_table, checked_policy
 from jaxrl_pess.ops.arrays import lookup, safe_divide, sum_along
 from jaxrl_pess.ops.induction import scan_steps, value_of
 
@@ -43,21 +45,20 @@ def weighted_importance_sampling(task: Task, data: Dataset, policy: Any, propens
     Args:
         propensity: [K, H], the probability with which each logged action was taken.
     """
-    return _weighted(task, data, checked(policy, task, data), checked_propensity(propensity, task, data))
+    return _weighted(task, data, checked_policy(policy, task, data), checked_propensity(propensity, task, data))
 
 
 def doubly_robust(
     task: Task, data: Dataset, policy: Any, propensity: ArrayLike, estimator: Estimator | None = None
 ) -> Float[Array, ""]:
     """Like `weighted_importance_sampling`, with fitted Q values from the same log taken out to lower its variance."""
-    given = checked(policy, task, data), checked_propensity(propensity, task, data)
+    given = checked_policy(policy, task, data), checked_propensity(propensity, task, data)
     return both_estimates(task, data, *given, estimator)[1]
 
 
 @jax.jit
 def _weighted(task: Task, data: Dataset, policy: Any, propensity: Array) -> Array:
-    episodes = reweighted(task, data, policy, propensity)
-    return episodes.value()
+    return reweighted(task, data, policy, propensity).value()
 
 
 @jax.jit
@@ -78,8 +79,7 @@ def both_estimates(task: Task, data: Dataset, policy: Any, propensity: Any, esti
 
 
 def checked_propensity(propensity: ArrayLike, task: Task, data: Dataset) -> Any:
-    if not (data.timed and data.chained) or data.action.shape[1] > task.horizon:
-        raise InputError("Importance sampling needs whole episodes within the horizon. Use Dataset.from_episodes.")
+    check_episodes(task, data)
     chance = inputs.as_shape("propensity", inputs.as_floats("propensity", propensity), data.action.shape)
     status = require(
         ((chance > 0) & (chance <= 1 + 1e-6)) | (inputs.as_numbers("weight", data.row_weight) == 0),

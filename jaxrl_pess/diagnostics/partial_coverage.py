@@ -1,10 +1,9 @@
-"""The measures of partial coverage in Uehara and Sun, and their Bayesian averages.
+"""The measures of partial coverage in Uehara and Sun.
 
 Each compares two distributions of pairs, the comparator's and the offline one. A distribution is a table [S, A], such
 as `visitation` gives, or a log, which stands for its rows and also serves for continuous states.
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -12,20 +11,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxrl_pess.algorithms.solve import solve
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.interfaces import Algorithm
 from jaxrl_pess.core.mdp import MDP
-from jaxrl_pess.core.planning import occupancy, suboptimality
-from jaxrl_pess.core.simulator import Return, mean_of, rollout
+from jaxrl_pess.core.planning import occupancy
 from jaxrl_pess.core.status import InputError
-from jaxrl_pess.core.task import Task
 from jaxrl_pess.diagnostics.coverage import feature_rows, second_moments
 from jaxrl_pess.diagnostics.decomposition import discounted
 from jaxrl_pess.models import ModelClass, Regulator
 from jaxrl_pess.models.shift_set import gaussian_l1
-from jaxrl_pess.ops import batch
 from jaxrl_pess.ops.arrays import matmul, safe_divide
 from jaxrl_pess.ops.ridge import ridge_gram
 from jaxrl_pess.ops.spectral import largest_multiple
@@ -95,38 +89,6 @@ def concentrability(
 
     ratios = jax.lax.map(ratio, jnp.arange(count or inputs.as_count("draws", draws)))
     return Coefficient(ratios.max(), count is not None)
-
-
-def bayesian_average(
-    key: Array, model: ModelClass, task: Task, quantity: Callable[[Array, Any], Array], draws: int = 1000
-) -> Return:
-    """Estimate the mean of `quantity(key, truth)` over the prior, such as the Bayesian coefficients of Eq. 2."""
-
-    def one(key: Array) -> Array:
-        truth_key, own_key = jax.random.split(key)
-        return quantity(own_key, model.draw(truth_key, task))
-
-    return mean_of(batch(one)(jax.random.split(key, inputs.as_count("draws", draws))))
-
-
-def bayesian_gap(
-    key: Array,
-    algorithm: Algorithm,
-    model: ModelClass,
-    task: Task,
-    log: Callable[[Array, Any], Dataset],
-    draws: int = 1000,
-) -> Return:
-    """Estimate the Bayesian suboptimality gap: draw a truth, log it with `log(key, truth)`, learn, and score."""
-
-    def gap(key: Array, truth: MDP | Regulator) -> Array:
-        log_key, solve_key, rollout_key = jax.random.split(key, 3)
-        policy = solve(algorithm, task, log(log_key, truth), key=solve_key).policy
-        if isinstance(truth, MDP):
-            return suboptimality(truth, policy)
-        return truth.value() - rollout(rollout_key, truth, policy).value
-
-    return bayesian_average(key, model, task, gap, draws)
 
 
 def _ratio(wanted: Any, held: Any) -> Array:

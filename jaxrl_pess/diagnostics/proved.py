@@ -14,8 +14,9 @@ from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.interfaces import Estimate
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.core.task import Task
-from jaxrl_pess.diagnostics.fitted_q import Places, checked, values_at
+from jaxrl_pess.diagnostics.fitted_q import Places, values_at
 from jaxrl_pess.diagnostics.importance import checked_propensity, reweighted
+from jaxrl_pess.diagnostics.policies import checked_policy
 from jaxrl_pess.ops.arrays import matmul, safe_divide
 
 _BETS = np.concatenate([[0.95, 0.75], 0.5 ** np.arange(1, 13)])
@@ -28,14 +29,20 @@ def proved_bound(
     """Return a number that the policy's value exceeds, except with `failure_probability` over the log.
 
     Episodes must be independent and alike, with rewards in the task's range. With propensities [K, H] nothing more is
-    assumed. Without them states must be finitely many and Markov, and dynamics as stationary as the task says.
+    assumed. Without them states must be finitely many and Markov, and dynamics as stationary as the task says. Rows
+    that are not whole episodes then serve too, if the task has a start distribution.
     """
     if not task.bounded:
         raise InputError("A proof needs rewards that always lie in reward_range. Use held_out_bound.")
-    policy, chance = checked(policy, task, data), inputs.as_probability("failure_probability", failure_probability)
+    policy = checked_policy(policy, task, data)
+    chance = inputs.as_probability("failure_probability", failure_probability)
     if propensity is not None:
         return _by_ratios(task, data, policy, checked_propensity(propensity, task, data), chance)
-    return by_counts(task, data, policy, data.state[:, 0], data.row_weight[:, 0], chance)
+    if data.has_episodes or task.is_continuous:
+        return by_counts(task, data, policy, data.state[:, 0], data.row_weight[:, 0], chance)
+    if task.initial is None:
+        raise InputError("Rows that are not whole episodes do not say where episodes start. Give the task `initial`.")
+    return matmul(task.initial, _least_values(jnp.arange(task.num_states), task, data, policy, chance))
 
 
 @jax.jit
@@ -50,17 +57,25 @@ def _by_ratios(task: Task, data: Dataset, policy: Any, propensity: Array, failur
 
 @jax.jit
 def by_counts(task: Task, data: Dataset, policy: Any, start: Array, weight: Array, failure_probability: Any) -> Array:
-    """Back up Chernoff's lower bound on each pair's mean target, and bound the mean over start states.
-
-    A bound on a mean rises with its draws, so it is enough that it holds for the policy's true next values, which do
-    not depend on the log. Half the failure probability goes to the steps, pairs and possible counts.
-    """
+    """Bound the value of each start state, and then their mean, each with half the failure probability."""
     if task.is_continuous:
         raise InputError("With continuous states a proved bound needs propensities. Log them, or take the approximate.")
+    values = _least_values(jnp.where(weight > 0, start, 0), task, data, policy, failure_probability / 2)
+    low = task.value_range()[0][0]
+    return low + least_mean(jnp.maximum(values - low, 0), weight, failure_probability / 2)
+
+
+@jax.jit
+def _least_values(states: Array, task: Task, data: Dataset, policy: Any, failure_probability: Any) -> Array:
+    """Back up Chernoff's lower bound on each pair's mean target, for all steps, pairs and possible counts together.
+
+    A bound on a mean rises with its draws, so it is enough that it holds for the policy's true next values, which do
+    not depend on the log.
+    """
 
     def lowered(estimate: Estimate, chances: Array, low: Array, high: Array) -> Array:
         count, mean = estimate.coverage, jnp.clip(safe_divide(estimate.mean - low, high - low), 0, 1)
-        events = jnp.log(2.0 * task.horizon * jnp.maximum((chances > 0).sum(), 1) / failure_probability)
+        events = jnp.log(1.0 * task.horizon * jnp.maximum((chances > 0).sum(), 1) / failure_probability)
         budget = events + jnp.log(count) + jnp.log1p(count)
 
         def is_refuted(chance: Array) -> Array:
@@ -69,10 +84,8 @@ def by_counts(task: Task, data: Dataset, policy: Any, start: Array, weight: Arra
 
         return low + (high - low) * _largest(is_refuted, mean)
 
-    places = Places.at_start(jnp.where(weight > 0, start, 0))
-    values, low = values_at(places, task, data, policy, None, lowering=lowered).v, task.value_range()[0][0]
-    bound = low + least_mean(jnp.maximum(values - low, 0), weight, failure_probability / 2)
-    return jnp.where(data.check(task) == 0, bound, jnp.nan)
+    values = values_at(Places.at_start(states), task, data, policy, None, lowering=lowered).v
+    return jnp.where(data.check(task) == 0, values, jnp.nan)
 
 
 @jax.jit

@@ -18,8 +18,8 @@ from jaxrl_pess.core.interfaces import Estimator
 from jaxrl_pess.core.module import replace
 from jaxrl_pess.core.pairs import pair_index
 from jaxrl_pess.core.task import Task
+from jaxrl_pess.diagnostics.episodes import Episodes
 from jaxrl_pess.diagnostics.fitted_q import Places, values_at
-from jaxrl_pess.diagnostics.held_out import Episodes
 from jaxrl_pess.estimators.design import Design
 from jaxrl_pess.ops import batch, tally
 from jaxrl_pess.ops.arrays import lookup, matmul, safe_divide

@@ -7,8 +7,8 @@ import numpy as np
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.module import replace
 from jaxrl_pess.core.task import Task
+from jaxrl_pess.diagnostics.episodes import Episodes
 from jaxrl_pess.diagnostics.fitted_q import Places
-from jaxrl_pess.diagnostics.held_out import Episodes
 from jaxrl_pess.io.log import Log
 
 # Up to this size a log is padded to a power of two, so that logs of like size share their compiled programs.

@@ -8,7 +8,7 @@ from jaxrl_pess.core.interfaces import Estimator
 from jaxrl_pess.core.module import replace
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.core.task import Task
-from jaxrl_pess.diagnostics.held_out import Episodes
+from jaxrl_pess.diagnostics.episodes import Episodes
 from jaxrl_pess.diagnostics.selection import (
     LEAST_FOLDED_EPISODES,
     Errors,

@@ -12,7 +12,8 @@ from jaxrl_pess.core.module import replace
 from jaxrl_pess.core.policy import Policy
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.diagnostics import proved_bound
-from jaxrl_pess.diagnostics.held_out import TOGETHER, Episodes, HeldOut, bounds_from, resample, resampled
+from jaxrl_pess.diagnostics.episodes import Episodes
+from jaxrl_pess.diagnostics.held_out import TOGETHER, HeldOut, bounds_from, resample, resampled
 from jaxrl_pess.diagnostics.importance import both_estimates
 from jaxrl_pess.diagnostics.proved import by_counts, least_mean
 from jaxrl_pess.estimators import Table

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxrl_pess.core.policy import Policy
-from jaxrl_pess.diagnostics.fitted_q import advised_chances
+from jaxrl_pess.diagnostics.policies import advised_chances
 from jaxrl_pess.ops import batch
 
 # Small enough that a log and samples of it all fill such blocks, and so share one compiled program.

@@ -1,0 +1,37 @@
+"""A policy of any kind as off-policy estimates take it: checked, and all 0 where it has no advice."""
+
+from functools import partial
+from typing import Any
+
+import jax
+from jaxtyping import Array, Float
+
+from jaxrl_pess.core.dataset import Dataset
+from jaxrl_pess.core.module import as_pytree, replace
+from jaxrl_pess.core.policy import Policy, for_task
+from jaxrl_pess.core.task import Task
+
+
+def checked_policy(policy: Any, task: Task, data: Dataset) -> Any:
+    """Check a log and a policy against a task, and return the policy as the functions here take it."""
+    data.check(task)
+    if task.is_continuous:
+        return as_pytree(policy) if not hasattr(policy, "advised") else policy
+    stepped, status = for_task(policy, task)
+    stepped = replace(stepped, advised=policy.advised if isinstance(policy, Policy) else None)
+    return stepped if isinstance(status, int) and not status else _failed_unless(stepped, status == 0)
+
+
+def _failed_unless(policy: Policy, ok: Any) -> Policy:
+    return replace(policy.unless_failed(ok), advised=policy.advised)
+
+
+def advised_chances(policy: Any, step: Any, states: Array) -> Float[Array, "m A"]:
+    """Return the probabilities of a policy on continuous states: all 0 where it has no advice."""
+    if hasattr(policy, "advised"):
+        return policy(step, states) * policy.advised(step, states)[:, None]
+    return jax.vmap(partial(policy, step))(states).astype(float)
+
+
+def advised_table(policy: Policy) -> Float[Array, "... S A"]:
+    return policy.table if policy.advised is None else policy.table * policy.advised[..., None]
