@@ -43,15 +43,22 @@ def tabular(rng: Rng, B: int, S: int, A: int, H: int) -> Problem:
     return _on_states(rng, B, H, _laws(rng, S, A, S), jp.models.Tabular(prior=1.0), models.Tabular)
 
 
+def _listed(rng: Rng, B: int, H: int, members: np.ndarray, model: Any, radius: float) -> Problem:
+    """With a wide set, and rewards that hardly depend on the action, members disagree and CPPO has to search."""
+    problem = _on_states(rng, B, H, members[0], model, models.Listed, members)
+    rewards = real(0.9 * rng.random((problem.task.num_states, 1)) + 0.1 * problem.rewards)
+    return problem._replace(task=problem.task.knowing(rewards), rewards=rewards, radius=radius)
+
+
 def finite(rng: Rng, B: int, S: int, A: int, H: int) -> Problem:
-    members = np.where(rng.random((32, S, A, 1)) < 0.05, _laws(rng, 32, S, A, S), _laws(rng, S, A, S))
-    return _on_states(rng, B, H, members[0], jp.models.Finite(members), models.Listed, members)
+    members = np.where(rng.random((32, S, A, 1)) < 0.3, _laws(rng, 32, S, A, S), _laws(rng, S, A, S))
+    return _listed(rng, B, H, members, jp.models.Finite(members), 0.8)
 
 
 def low_rank(rng: Rng, B: int, S: int, A: int, H: int) -> Problem:
-    features, emissions = (0.8 * _laws(rng, *shape) + 0.2 * _laws(rng, 6, *shape) for shape in ((S, A, 3), (3, S)))
-    members = np.einsum("msad,kdt->mksat", features, emissions)
-    return _on_states(rng, B, H, members[0, 0], jp.models.LowRank(features, emissions), models.Listed, members)
+    features, emissions = (0.2 * _laws(rng, *shape) + 0.8 * _laws(rng, 6, *shape) for shape in ((S, A, 3), (3, S)))
+    members = np.einsum("msad,kdt->mksat", features, emissions).reshape(-1, S, A, S)
+    return _listed(rng, B, H, members, jp.models.LowRank(features, emissions), 0.5)
 
 
 def mixture(rng: Rng, B: int, S: int, A: int, H: int) -> Problem:
