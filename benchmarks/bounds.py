@@ -23,7 +23,7 @@ def _varying() -> Problem:
 
 
 def _linear() -> Problem:
-    mdp, features = jp.envs.random_linear(jax.random.key(2), 40, 6, 5, horizon=6, noise=jp.Bernoulli())
+    mdp, features = jp.envs.random_linear(jax.random.key(2), 40, 6, horizon=6, dimension=5, noise=jp.Bernoulli())
     return Problem(mdp, jp.envs.uniform(mdp), 2000, jp.estimators.Linear(features))
 
 

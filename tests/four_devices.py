@@ -8,7 +8,7 @@ from jax.sharding import Mesh, PartitionSpec
 import jaxrl_pess as jp
 
 jax.config.update("jax_num_cpu_devices", 4)
-mdp, features = jp.envs.random_linear(jax.random.key(0), 5, 2, 3, horizon=3)
+mdp, features = jp.envs.random_linear(jax.random.key(0), 5, 2, horizon=3, dimension=3)
 ending = jp.MDP(mdp.transitions, mdp.rewards, mdp.initial, 3, terminal=np.arange(5) == 4)
 behaviour = jp.envs.uniform(mdp)
 

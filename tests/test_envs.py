@@ -56,7 +56,7 @@ def test_an_unusable_environment_is_refused(make, message):
 
 
 def test_a_linear_mdp_has_linear_action_values():
-    mdp, features = jp.envs.random_linear(jax.random.key(0), 12, 3, 4, horizon=5, stationary=False)
+    mdp, features = jp.envs.random_linear(jax.random.key(0), 12, 3, horizon=5, dimension=4, stationary=False)
     q, x = np.asarray(jp.plan(mdp).q).reshape(5, -1).T, np.asarray(features).reshape(-1, 4)
     assert q.std() > 0.1
     assert_allclose(x @ np.linalg.lstsq(x, q)[0], q, atol=1e-4)

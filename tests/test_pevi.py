@@ -148,7 +148,7 @@ def test_the_value_is_differentiable(linear, rng):
 
 
 def test_every_product_is_full_precision_on_a_gpu():
-    mdp, features = jp.envs.random_linear(jax.random.key(0), 4, 2, 3, horizon=3)
+    mdp, features = jp.envs.random_linear(jax.random.key(0), 4, 2, horizon=3, dimension=3)
 
     def trial(key):
         data = jp.collect(key, mdp, jp.envs.uniform(mdp), 40)

@@ -17,7 +17,7 @@ from jaxrl_pess.estimators import RBF, Kernel, Linear, Table
 def random_problem(key, discount=1.0):
     model_key, log_key = jax.random.split(key)
     mdp, features = jp.envs.random_linear(
-        model_key, 4, 3, 3, 3, concentration=0.5, stationary=False, discount=discount, noise=jp.Bernoulli()
+        model_key, 4, 3, 3, dimension=3, concentration=0.5, stationary=False, discount=discount, noise=jp.Bernoulli()
     )
     return mdp, features, jp.collect(log_key, mdp, jp.envs.epsilon_optimal(mdp, 0.8), 150)
 
@@ -65,7 +65,7 @@ def test_the_smallest_valid_beta_is_a_quantile_when_there_is_one_step():
     pulled = np.asarray(logs.action) == [0, 1]
     count = pulled.sum(1) + 1
     needed = (abs((pulled * np.asarray(logs.reward)).sum(1) / count - means) * count**0.5).max(1)
-    beta = diagnostics.smallest_valid_beta(mdp, logs, lambda beta: jp.PEVI.paper(beta=beta), probability=0.9)
+    beta = diagnostics.smallest_valid_beta(mdp, logs, lambda beta: jp.PEVI.paper(beta=beta), failure_probability=0.1)
     assert_allclose(beta, np.sort(needed)[449], rtol=2e-3)
 
 
@@ -124,7 +124,7 @@ def test_the_closed_forms_of_the_hard_instance(rng):
     data = jp.envs.hard_instance_log(jax.random.key(0), mdp, pulls)
     good = np.sum(data.next_state[:, 0] == 1)
     expected = 21**-0.5 + 4 * (0.7 / (1 + good) ** 0.5 + 0.3 / (33 - good) ** 0.5)  # C.3
-    width = diagnostics.widths(Linear(features), mdp.task, diagnostics.log_counts(mdp.task, data))
+    width = diagnostics.widths(mdp.task, diagnostics.log_counts(mdp.task, data), Linear(features))
     assert_allclose(diagnostics.expected_width(mdp, width), expected, rtol=1e-5)
     solution = jp.solve(jp.PEVI.paper(Linear(features), beta=3), mdp.task, data)
     assert_allclose(diagnostics.pessimism_bound(mdp, solution), 6 * expected, rtol=1e-5)
@@ -173,7 +173,7 @@ def test_information_measures_match_their_definitions():
     table, best = np.asarray(features, float), np.asarray(jp.occupancy(mdp, jp.plan(mdp).policy))
     counts = diagnostics.log_counts(mdp.task, data, split=True)
     assert_array_equal(counts.sum((1, 2)), 50)
-    width = diagnostics.widths(Linear(features), mdp.task, counts, ridge=2.0)
+    width = diagnostics.widths(mdp.task, counts, Linear(features), ridge=2.0)
     held, needed = (np.einsum("hsa,sai,saj->hij", mass, table, table) for mass in (counts, best))
     dimension = np.sqrt(np.einsum("hii->h", np.linalg.solve(held + 2 * np.eye(3), needed))).sum()
     assert_allclose(diagnostics.effective_dimension(mdp, width), dimension, rtol=1e-4)
@@ -187,7 +187,7 @@ def test_information_measures_match_their_definitions():
 
     rows = table.reshape(12, 3)
     most = max(log_det(x.T @ x) / 2 for x in map(np.array, itertools.combinations_with_replacement(rows, 3)))
-    low, high = diagnostics.maximal_information_gain(Linear(features), mdp.task, points=3, ridge=2.0)
+    low, high = diagnostics.maximal_information_gain(mdp.task, 3, Linear(features), ridge=2.0)
     assert 0.9 * most < low <= most + 1e-5 < high
 
 

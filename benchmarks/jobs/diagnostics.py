@@ -146,7 +146,7 @@ def widths(rng: Rng, B: int, S: int, A: int, H: int, d: int) -> Case:
     outer, mass = (table[:, :, None] * table[:, None]).reshape(S * A, -1), known.optimal_mass.reshape(H, -1)
 
     def ours(counts: jax.Array) -> list[jax.Array]:
-        width = diagnostics.widths(jp.estimators.Linear(table.reshape(S, A, d)), known.mdp.task, counts)
+        width = diagnostics.widths(known.mdp.task, counts, jp.estimators.Linear(table.reshape(S, A, d)))
         summaries = diagnostics.expected_width, diagnostics.information_quantity, diagnostics.effective_dimension
         return [summary(known.mdp, width) for summary in summaries]
 

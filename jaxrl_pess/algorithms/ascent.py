@@ -21,7 +21,8 @@ _ADVERSARY_RATE, _MEMORY = 0.3, 0.9
 
 class Ascent(NamedTuple):
     logits: Float[Array, "H S A"]
-    usual_mass: Float[Array, "H S"]
+    usual: Float[Array, "H S"]
+    """A running mean of how often the worst models reach each state."""
     pool: Array
     values: Float[Array, " pool"]
 

@@ -81,14 +81,20 @@ def choose_covered(step: Step, q: Float[Array, "S A"]) -> Choice:
 
     Where none is covered there is no advice, and the fallback is the action that is best covered overall.
     """
-    coverage, feasible = step.estimate.coverage, True if step.task.feasible is None else step.task.feasible
+    coverage, feasible = step.estimate.coverage, step.task.allowed
     covered = (coverage > 0) & feasible
     advised = greedy(covered.astype(q.dtype))[0] > 0
     # A known reward plus the worst possible future is a safe value even for an action that was never tried.
     eligible = (covered | ~advised[:, None] | (step.known_rewards is not None)) & feasible
+    preference = jnp.where(advised[:, None], coverage, coverage.sum(axis=0, keepdims=True))
+    return Choice(q, *greedy_among(eligible, q, preference, step.low), advised)
+
+
+def greedy_among(
+    eligible: Bool[Array, "S A"], q: Float[Array, "S A"], preference: Float[Array, "S A"], low: Float[Array, ""]
+) -> tuple[Float[Array, " S"], Int[Array, " S"]]:
+    """Return each state's best eligible value and its action, with ties to the preferred."""
     values, _ = greedy(jnp.where(eligible, q, -jnp.inf))
     # Equal values differ by rounding, which must not decide: the policy would change with the unit of reward.
-    rounding = 16 * jnp.finfo(q.dtype).eps * jnp.maximum(jnp.abs(values), jnp.abs(step.low))
-    preference = jnp.where(advised[:, None], coverage, coverage.sum(axis=0, keepdims=True))
-    _, actions = greedy(jnp.where(eligible & (q >= (values - rounding)[:, None]), preference, -1))
-    return Choice(q, values, actions, advised)
+    rounding = 16 * jnp.finfo(q.dtype).eps * jnp.maximum(jnp.abs(values), jnp.abs(low))
+    return values, greedy(jnp.where(eligible & (q >= (values - rounding)[:, None]), preference, -jnp.inf))[1]

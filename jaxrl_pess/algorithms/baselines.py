@@ -48,7 +48,7 @@ class BehaviourCloning(FittedIteration):
     def choose(self, step: Step) -> Choice:
         estimate = step.estimate
         q = step.to_q(estimate.mean)
-        feasible = jnp.ones_like(q) if step.task.feasible is None else step.task.feasible.astype(q.dtype)
+        feasible = jnp.ones_like(q) * step.task.allowed
         shares = estimate.coverage * feasible
         advised = shares.sum(axis=1) > 0
         for fallback in (shares.sum(axis=0, keepdims=True) * feasible, feasible):

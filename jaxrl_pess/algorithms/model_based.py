@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxrl_pess.algorithms.backup import greedy_among
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.interfaces import Algorithm
 from jaxrl_pess.core.mdp import MDP
@@ -16,7 +17,7 @@ from jaxrl_pess.core.solution import Kind, Solution
 from jaxrl_pess.core.status import InputError, Status, first_cause, require
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.models import GP, Fit, ModelClass, Tabular
-from jaxrl_pess.ops.arrays import matmul, max_along
+from jaxrl_pess.ops.arrays import matmul
 
 # Where a policy is extrapolated through its logarithm, an action that it never takes counts as this likely.
 _RARE = 1e-6
@@ -67,8 +68,7 @@ def learned(fit: Fit, probabilities: Array, v: Array, q: Array, kind: Kind, scor
 
 def best_allowed(mdp: MDP, logits: Float[Array, "H S A"]) -> tuple[Float[Array, "H S A"], Float[Array, ""]]:
     """Plan among the actions that are not barred, with ties to the preferred. Return the policy and its value."""
-    best: Any = plan(replace(mdp, mean_rewards=jnp.where(logits > -jnp.inf, mdp.mean_rewards, -jnp.inf)))
-    q = jnp.where(logits > -jnp.inf, best.q, -jnp.inf)
-    rounding = 16 * jnp.finfo(q.dtype).eps * jnp.abs(most := max_along(q)[..., None])
-    actions = jnp.where(q >= most - rounding, logits, -jnp.inf).argmax(axis=-1)
+    eligible, (low, _) = logits > -jnp.inf, mdp.task.target_range(with_rewards=True)
+    best: Any = plan(replace(mdp, mean_rewards=jnp.where(eligible, mdp.mean_rewards, -jnp.inf)))
+    _, actions = jax.vmap(greedy_among)(eligible, best.q, logits, low)
     return jax.nn.one_hot(actions, mdp.num_actions), best.value

@@ -47,9 +47,8 @@ class PaperPEVI(_Penalised):
     def choose(self, step: Step) -> Choice:
         penalty = self.penalty(step)
         q = jnp.clip(step.estimate.mean - penalty, step.low, step.high)
-        feasible = True if step.task.feasible is None else step.task.feasible
-        values, actions = greedy(jnp.where(feasible, q, -jnp.inf))
-        return Choice(q, values, actions, ((step.estimate.coverage > 0) & feasible).any(axis=1), penalty)
+        values, actions = greedy(jnp.where(step.task.allowed, q, -jnp.inf))
+        return Choice(q, values, actions, ((step.estimate.coverage > 0) & step.task.allowed).any(axis=1), penalty)
 
     def splits(self, task: Task) -> bool:
         return isinstance(self.estimator_for(task), Kernel) if self.split is None else self.split

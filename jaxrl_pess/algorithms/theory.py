@@ -19,9 +19,8 @@ def linear_beta(
     dimension: int, horizon: int, episodes: int, *, failure_probability: Any = 0.05, constant: Any = 1.0
 ) -> Array:
     """Return c·d·H·sqrt(ln(2dHK/ξ)) (Theorem 4.4)."""
-    return (
-        constant * dimension * horizon * jnp.sqrt(_log_ratio(2.0 * dimension * horizon * episodes, failure_probability))
-    )
+    log_term = _log_ratio(2.0 * dimension * horizon * episodes, failure_probability)
+    return constant * dimension * horizon * jnp.sqrt(log_term)
 
 
 def kernel_beta(
@@ -47,9 +46,8 @@ def kernel_beta(
     elif dimension is None:
         raise InputError("A polynomial spectrum needs the dimension of the inputs.")
     else:
-        complexity = (episodes / horizon) ** (
-            (dimension + 1) / (inputs.as_positive("decay", decay) + dimension)
-        ) * log_term
+        exponent = (dimension + 1) / (inputs.as_positive("decay", decay) + dimension)
+        complexity = (episodes / horizon) ** exponent * log_term
     return constant * horizon * (jnp.sqrt(ridge) + jnp.sqrt(complexity))
 
 

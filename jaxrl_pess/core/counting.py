@@ -64,7 +64,7 @@ def collect_every_pair_counts(key: Array, mdp: MDP, draws: Any) -> Dataset:
     if not can_draw_counts(mdp):
         raise InputError("Only 0-or-1 noise can be drawn as counts. Use collect_every_pair.")
     draws, status = _checked(mdp, draws, False, 0)
-    feasible = jnp.ones(mdp.task.num_pairs, bool) if mdp.task.feasible is None else mdp.task.feasible.ravel()
+    feasible = jnp.broadcast_to(mdp.task.allowed, (mdp.num_states, mdp.num_actions)).ravel()
     return _as_dataset(mdp, _direct(key, mdp, status, 0, None, lambda *_: draws * feasible, False), False)
 
 

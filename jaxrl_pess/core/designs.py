@@ -26,7 +26,7 @@ from jaxrl_pess.ops.induction import scan_steps
 def collect_adaptively(
     key: Array,
     mdp: MDP,
-    first: Policy | ArrayLike,
+    behaviour: Policy | ArrayLike,
     update: Callable[[Dataset], Policy | ArrayLike],
     *,
     episodes: int,
@@ -35,7 +35,7 @@ def collect_adaptively(
     """Log episodes in rounds, choosing each round's policy from the log so far (Jin et al., Assumption 2.2).
 
     Args:
-        first: The policy of the first round.
+        behaviour: The policy of the first round.
         update: Maps the log so far, in which later episodes are padding, to the next policy. It is traced.
     """
     size = -(-inputs.as_count("episodes", episodes) // inputs.as_count("rounds", rounds))
@@ -50,9 +50,8 @@ def collect_adaptively(
         write = partial(jax.lax.dynamic_update_slice_in_dim, start_index=at[0] * size, axis=0)
         return jax.tree.map(write, log, draw(at[1], update(log))), None
 
-    log = jax.tree.map(
-        lambda x: jnp.pad(x, [(0, (len(keys) - 1) * size)] + [(0, 0)] * (x.ndim - 1)), draw(keys[0], first)
-    )
+    first, later = draw(keys[0], behaviour), (len(keys) - 1) * size
+    log = jax.tree.map(lambda x: jnp.pad(x, [(0, later)] + [(0, 0)] * (x.ndim - 1)), first)
     if len(keys) > 1:
         log, _ = scan_steps(extend, log, (jnp.arange(1, len(keys)), keys[1:]), len(keys) - 1)
     return jax.tree.map(lambda x: x[:episodes], log)
@@ -78,7 +77,7 @@ def _collect_every_pair(key: Array, mdp: MDP, draws: int) -> Dataset:
 
 
 def collect_pairs(
-    key: Array, env: MDP | Simulator, distribution: ArrayLike | Callable[[Array], tuple[Array, Array]], rows: int
+    key: Array, mdp: MDP | Simulator, distribution: ArrayLike | Callable[[Array], tuple[Array, Array]], rows: int
 ) -> Dataset:
     """Draw independent pairs, and one transition from each, as loose transitions (Uehara and Sun, section 3).
 
@@ -86,23 +85,23 @@ def collect_pairs(
         distribution: [S, A], the chance of each pair; or for a `Simulator`, a function from a key to a pair.
     """
     check_log_size(inputs.as_count("rows", rows), 1)
-    if not env.task.stationary or callable(distribution) == isinstance(env, MDP):
+    if not mdp.task.stationary or callable(distribution) == isinstance(mdp, MDP):
         raise InputError("Independent pairs need a stationary MDP and a table [S, A], or a Simulator and a function.")
-    if isinstance(env, MDP):
-        chances = inputs.as_shape("distribution", inputs.as_floats("distribution", distribution), env.rewards.shape)
-        feasible = 1 if env.task.feasible is None else inputs.as_numbers("feasible", env.task.feasible)
+    if isinstance(mdp, MDP):
+        chances = inputs.as_shape("distribution", inputs.as_floats("distribution", distribution), mdp.rewards.shape)
+        feasible = 1 if mdp.task.feasible is None else inputs.as_numbers("feasible", mdp.task.feasible)
         status = require(
             inputs.is_distribution(chances.sum(), chances.min()) & (chances == chances * feasible).all(),
             Status.BAD_POLICY,
             lambda: f"distribution sums to {chances.sum():.6g}; it must be probabilities over the feasible pairs.",
         )
-        return _collect_pairs(key, env, chances, status, rows)
+        return _collect_pairs(key, mdp, chances, status, rows)
 
     def row(number: Array) -> Dataset:
         choose: Any = distribution
         pair_key, step_key = jax.random.split(jax.random.fold_in(key, number))
         state, action = choose(pair_key)
-        next_state, reward, ended = env.step(step_key, state, action)
+        next_state, reward, ended = mdp.step(step_key, state, action)
         columns = state, jnp.int32(action), reward, next_state, ended
         return Dataset(*(jnp.expand_dims(x, 0) for x in columns), timed=False, chained=False)
 

@@ -128,6 +128,10 @@ def as_shape(name: str, array: Any, shape: tuple[int, ...]) -> Any:
     return array
 
 
+def as_mask(name: str, x: Any, shape: tuple[int, ...]) -> Any:
+    return as_shape(name, as_numbers(name, x), shape) != 0
+
+
 def is_distribution(total: Any, least: Any) -> Any:
     """Say whether rows with these sums and least entries are distributions."""
     return (abs(total - 1) <= _SUM_TOLERANCE) & (least >= 0)

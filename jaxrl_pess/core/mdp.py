@@ -73,22 +73,12 @@ class MDP(Module):
 
         probability = _read_probability(transitions, horizon)
         _, states, actions, _ = probability.shape
-        if transition_rewards is None:
-            paid = inputs.as_floats("rewards", rewards)
-            paid = inputs.with_step_axis("rewards", paid, horizon, (states, actions))[..., None]
-        else:
-            paid = inputs.as_floats("transition_rewards", transition_rewards)
-            paid = inputs.with_step_axis("transition_rewards", paid, horizon, probability.shape[1:])
-            paid = xp.where(probability > 0, paid, 0)
-        ends = (
-            None
-            if terminal is None
-            else inputs.as_shape("terminal", inputs.as_numbers("terminal", terminal), (states,)) != 0
-        )
+        paid = _read_rewards(xp, rewards, transition_rewards, probability, horizon)
+        ends = None if terminal is None else inputs.as_mask("terminal", terminal, (states,))
 
         permitted = ~(paid == -np.inf).any(-1).all(0)
         if feasible is not None:
-            permitted &= inputs.as_shape("feasible", inputs.as_numbers("feasible", feasible), (states, actions)) != 0
+            permitted &= inputs.as_mask("feasible", feasible, (states, actions))
         if feasible is not None or (xp is np and not permitted.all()):
             # What an infeasible action leads to is never used, but a NaN there would spread through products.
             probability = xp.where(permitted[None, :, :, None], probability, 0)
@@ -108,17 +98,7 @@ class MDP(Module):
             initial=initial,
             bounded=noise is None or noise.bounded,
         )
-        status |= require(
-            (span[0] >= widest[0])
-            & (span[1] <= widest[1])
-            & task.allows_reward(widest[0])
-            & task.allows_reward(widest[1]),
-            Status.BAD_MODEL,
-            lambda: (
-                f"Rewards run from {span[0]:g} to {span[1]:g}, which reward_range or the noise does not allow. "
-                "Widen reward_range; with Bernoulli noise, keep the means in [0, 1] and let the range cover it."
-            ),
-        )
+        status |= _check_span(span, widest, task)
 
         paid = xp.where(allowed[None, :, :, None], paid, 0)
         self.dynamics, successor_status = _build_dynamics(xp, transitions, probability, ends)
@@ -181,6 +161,28 @@ def _read_probability(transitions: Any, horizon: int) -> Any:
     states, actions, outcomes = probability.shape[-3:]
     return inputs.with_step_axis(
         "transitions", probability, horizon, (states, actions, outcomes if is_sparse else states)
+    )
+
+
+def _read_rewards(xp: Any, rewards: Any, transition_rewards: Any, probability: Any, horizon: int) -> Any:
+    """Return rewards [#H, S, A, #M]: one for each pair, or for each outcome."""
+    if transition_rewards is None:
+        paid = inputs.as_floats("rewards", rewards)
+        return inputs.with_step_axis("rewards", paid, horizon, probability.shape[1:3])[..., None]
+    paid = inputs.as_floats("transition_rewards", transition_rewards)
+    paid = inputs.with_step_axis("transition_rewards", paid, horizon, probability.shape[1:])
+    return xp.where(probability > 0, paid, 0)
+
+
+def _check_span(span: tuple[Any, Any], widest: tuple[Any, Any], task: Task) -> Any:
+    """The means' span must lie within the noise's, and that within the task's range."""
+    return require(
+        (span[0] >= widest[0]) & (span[1] <= widest[1]) & task.allows_reward(widest[0]) & task.allows_reward(widest[1]),
+        Status.BAD_MODEL,
+        lambda: (
+            f"Rewards run from {span[0]:g} to {span[1]:g}, which reward_range or the noise does not allow. "
+            "Widen reward_range; with Bernoulli noise, keep the means in [0, 1] and let the range cover it."
+        ),
     )
 
 

@@ -96,7 +96,7 @@ class Task(Module):
         allowed: Any = True
         self.feasible = self.rewards = self.initial = None
         if feasible is not None:
-            allowed = inputs.as_shape("feasible", inputs.as_numbers("feasible", feasible), shape) != 0
+            allowed = inputs.as_mask("feasible", feasible, shape)
             status |= check_feasible(allowed)
             self.feasible, allowed = jnp.asarray(allowed), allowed[None]
         if rewards is not None:
@@ -129,6 +129,11 @@ class Task(Module):
     @property
     def num_pairs(self) -> int:
         return self.num_states * self.num_actions
+
+    @property
+    def allowed(self) -> Bool[Array, "S A"] | bool:
+        """`feasible`, or True if every action is."""
+        return True if self.feasible is None else self.feasible
 
     def allows_reward(self, reward: Any) -> Any:
         """Say which rewards lie in `reward_range`, give or take float32 rounding."""
@@ -170,8 +175,8 @@ class Task(Module):
 
     def restrict(self, allowed: ArrayLike) -> "Task":
         """Return this task with the policy confined to `allowed` [S, A], such as a list of admissible actions."""
-        mask = inputs.as_shape("allowed", inputs.as_numbers("allowed", allowed), (self.num_states, self.num_actions))
-        mask = mask != 0 if self.feasible is None else (mask != 0) & inputs.as_numbers("feasible", self.feasible)
+        mask = inputs.as_mask("allowed", allowed, (self.num_states, self.num_actions))
+        mask = mask & inputs.as_numbers("feasible", self.allowed)
         return replace(self, feasible=jnp.asarray(mask), status=self.status | check_feasible(mask))
 
 

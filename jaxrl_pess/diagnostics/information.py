@@ -19,13 +19,12 @@ from jaxrl_pess.ops.induction import scan_steps
 
 
 @jax.jit
-def widths(estimator: Estimator, task: Task, counts: Float[Array, "H S A"], ridge: Any = 1.0) -> Float[Array, "H S A"]:
+def widths(task: Task, counts: Float[Array, "H S A"], estimator: Estimator, ridge: Any = 1.0) -> Float[Array, "H S A"]:
     """Return sqrt(φᵀΛₕ⁻¹φ) for every pair, given each step's counts: from `log_counts`, or expected ones."""
     prepared, status = _prepare(estimator, task)
     width, flags = jax.vmap(lambda count: _width(prepared, to_pairs(count), ridge))(counts)
-    return jnp.where(
-        (status | flags.max()) == 0, jax.vmap(partial(from_pairs, num_states=task.num_states))(width), jnp.nan
-    )
+    tables = jax.vmap(partial(from_pairs, num_states=task.num_states))(width)
+    return jnp.where((status | flags.max()) == 0, tables, jnp.nan)
 
 
 def expected_width(mdp: MDP, width: Float[Array, "H S A"]) -> Float[Array, ""]:
@@ -52,7 +51,7 @@ def information_gain(gram: Float[Array, "n n"], ridge: Any = 1.0) -> Float[Array
 
 
 @partial(jax.jit, static_argnames="points")
-def maximal_information_gain(estimator: Estimator, task: Task, points: int, ridge: Any = 1.0) -> tuple[Array, Array]:
+def maximal_information_gain(task: Task, points: int, estimator: Estimator, ridge: Any = 1.0) -> tuple[Array, Array]:
     """Return a lower and an upper bound on G(n, λ), the most that `points` pairs can gain (Eq. 4.20).
 
     Pairs may repeat. The lower bound is the greedy choice's gain, which submodularity puts within 1 − 1/e of the best.
@@ -61,9 +60,8 @@ def maximal_information_gain(estimator: Estimator, task: Task, points: int, ridg
 
     def add_widest(count: Array, _: None) -> tuple[Array, Array]:
         width, flags = _width(prepared, count, ridge)
-        return count.at[width.argmax()].add(1), jnp.where(
-            (status | flags) == 0, jnp.log1p(width.max() ** 2) / 2, jnp.nan
-        )
+        gain = jnp.where((status | flags) == 0, jnp.log1p(width.max() ** 2) / 2, jnp.nan)
+        return count.at[width.argmax()].add(1), gain
 
     greedy = scan_steps(add_widest, jnp.zeros(task.num_pairs), None, inputs.as_count("points", points))[1].sum()
     return greedy, greedy / (1 - 1 / jnp.e)

@@ -37,9 +37,9 @@ def pessimism_bound(mdp: MDP, solution: Solution) -> Float[Array, ""]:
 
 
 def smallest_valid_beta(
-    mdp: MDP, logs: Dataset, algorithm: Callable[[Any], Algorithm], probability: Any = 0.95
+    mdp: MDP, logs: Dataset, algorithm: Callable[[Any], Algorithm], *, failure_probability: Any = 0.05
 ) -> Float[Array, ""]:
-    """Estimate the least β whose penalty is valid on at least this share of a batch of logs (Definition 4.1).
+    """Estimate the least β whose penalty fails on at most this share of a batch of logs (Definition 4.1).
 
     Each log bisects ln β from 10⁻⁴ to 10⁸, to 0.1%, which assumes that a valid penalty stays valid as β grows. The
     values depend on β, so every trial β solves the log again. The result is inf if no β is enough.
@@ -48,7 +48,7 @@ def smallest_valid_beta(
         logs: A batch of logs; or one, to get the least β that is valid on it.
         algorithm: Builds the algorithm from β, such as `lambda beta: PEVI.paper(beta=beta)`.
     """
-    wanted = inputs.as_probability("probability", probability)
+    allowed = inputs.as_probability("failure_probability", failure_probability)
 
     def needed(data: Dataset) -> Array:
         def halve(bracket: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], Array]:
@@ -63,7 +63,7 @@ def smallest_valid_beta(
     if logs.action.ndim == 2:
         return needed(logs)
     betas = jnp.sort(batch(needed)(logs))
-    return betas[jnp.argmax(jnp.arange(1, len(betas) + 1) / len(betas) >= wanted)]
+    return betas[jnp.argmax(jnp.arange(len(betas))[::-1] <= allowed * len(betas) * (1 + 1e-6))]
 
 
 def _penalty(solution: Solution) -> Array:

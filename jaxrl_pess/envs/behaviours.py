@@ -9,12 +9,11 @@ from jaxrl_pess.core import inputs
 from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.planning import plan
 from jaxrl_pess.core.policy import Policy
-from jaxrl_pess.core.status import Status, require
 
 
 def uniform(mdp: MDP) -> Policy:
     """Take every feasible action equally often."""
-    allowed = jnp.ones((mdp.num_states, mdp.num_actions)) if mdp.task.feasible is None else mdp.task.feasible * 1.0
+    allowed = jnp.ones((mdp.num_states, mdp.num_actions)) * mdp.task.allowed
     return Policy(allowed / allowed.sum(axis=1, keepdims=True))
 
 
@@ -26,7 +25,6 @@ def epsilon_optimal(mdp: MDP, epsilon: Any) -> Policy:
 
 def softmax(mdp: MDP, temperature: Any) -> Policy:
     """Take each action with probability proportional to exp(Q*/temperature)."""
-    scale = inputs.as_scalar("temperature", temperature)
-    require(scale > 0, Status.BAD_SETTING, lambda: f"temperature is {temperature}; it must be above 0.")
+    scale = inputs.as_positive("temperature", temperature)
     allowed = None if mdp.task.feasible is None else mdp.task.feasible[None]
     return Policy(jax.nn.softmax(plan(mdp).q / scale, axis=-1, where=allowed))

@@ -37,9 +37,8 @@ def random_mixture(
 ) -> tuple[MDP, LinearMixture]:
     """Return a mixture of `dimension` random models, and the class of their mixtures."""
     keys = jax.random.split(key)
-    return _with_truth(
-        keys[0], LinearMixture(_laws(keys[1], dimension, states, actions, states)), states, actions, horizon
-    )
+    model = LinearMixture(_laws(keys[1], dimension, states, actions, states))
+    return _with_truth(keys[0], model, states, actions, horizon)
 
 
 def random_bilinear(
@@ -68,9 +67,8 @@ def random_knr(
     frequencies = jax.random.normal(keys[0], (inputs.as_count("dimension", dimension), count)) / dimension**0.5
     phases = jax.random.uniform(keys[1], (count,), maxval=2 * jnp.pi)
     cosines = jax.tree_util.Partial(_cosines, frequencies, phases, jnp.eye(inputs.as_count("actions", actions)))
-    return _with_regulator(
-        keys[2], KNR(cosines, noise, scale=0.7, space=_box(dimension, noise)), dimension, actions, horizon
-    )
+    model = KNR(cosines, noise, scale=0.7, space=_box(dimension, noise))
+    return _with_regulator(keys[2], model, dimension, actions, horizon)
 
 
 def random_gp(
@@ -96,10 +94,8 @@ def _with_truth(key: Array, model: Any, states: int, actions: int, horizon: int)
 def _with_regulator(key: Array, model: Any, dimension: int, actions: int, horizon: int) -> tuple[Any, Any]:
     """The reward is a bump around a goal near 0, and episodes start near 0."""
     keys = jax.random.split(key, 3)
-    goal, starts = (
-        0.5 * jax.random.normal(k, shape)
-        for k, shape in [(keys[0], (dimension,)), (keys[1], (_START_STATES, dimension))]
-    )
+    goal = 0.5 * jax.random.normal(keys[0], (dimension,))
+    starts = 0.5 * jax.random.normal(keys[1], (_START_STATES, dimension))
     task = Task(horizon, None, actions, rewards=jax.tree_util.Partial(_bump, goal), initial=starts)
     return model.draw(keys[2], task), model
 

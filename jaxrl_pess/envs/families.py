@@ -9,7 +9,6 @@ from jaxtyping import Array, Float
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.noise import Noise
-from jaxrl_pess.core.status import Status, require
 from jaxrl_pess.ops.arrays import matmul
 
 
@@ -35,9 +34,9 @@ def random_linear(
     key: Array,
     states: int,
     actions: int,
-    dimension: int,
     horizon: int,
     *,
+    dimension: int,
     concentration: Any = 0.1,
     stationary: bool = True,
     discount: Any = 1.0,
@@ -66,9 +65,7 @@ def _steps(horizon: int, stationary: bool) -> tuple[int, ...]:
 
 
 def _dirichlet(key: Array, concentration: Any, shape: tuple[int, ...]) -> Array:
-    alpha = inputs.as_scalar("concentration", concentration)
-    is_valid = (alpha > 0) & (alpha < jnp.inf)
-    require(is_valid, Status.BAD_SETTING, lambda: f"concentration is {alpha}; it must be finite and above 0.")
+    alpha = inputs.as_positive("concentration", concentration)
     return jax.random.dirichlet(key, jnp.full(shape[-1], alpha), shape[:-1])
 
 

@@ -34,7 +34,7 @@ class HouseSelling(Simulator):
 
     def value(self, epsilon: Any = 0.0) -> Float[Array, ""]:
         """Return the exact value of `epsilon_optimal(epsilon)`: by default, the optimal value."""
-        value = jnp.zeros(())
+        value, epsilon = jnp.zeros(()), inputs.as_share("epsilon", epsilon)
         for threshold in self._thresholds()[::-1]:
             value = (1 - epsilon) * (threshold * value + (1 - threshold**2) / 2) + epsilon * (value + 0.5) / 2
         return value

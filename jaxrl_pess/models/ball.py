@@ -10,7 +10,7 @@ from jaxrl_pess.core.dynamics import Columns, Operator
 from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.module import replace
 from jaxrl_pess.models.base import ConfidenceSet
-from jaxrl_pess.models.counted import check_entries
+from jaxrl_pess.models.tables import check_entries
 from jaxrl_pess.ops.arrays import safe_divide, safe_sqrt
 from jaxrl_pess.ops.transport import least_expectation, worst_rows
 

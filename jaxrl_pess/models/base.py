@@ -29,7 +29,7 @@ class ConfidenceSet(Module):
     """The models within `radius` of the estimate, each given by an array of parameters that sets its dynamics."""
 
     is_finite: ClassVar[bool] = False
-    """If so, `starts` lists every member. If not, the parameters form a convex set."""
+    """If so, `start` gives every member in turn. If not, the parameters form a convex set."""
 
     radius: Float[Array, ""]
 

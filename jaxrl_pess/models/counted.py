@@ -5,22 +5,18 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, Float
 
-from jaxrl_pess.core import inputs
 from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.dynamics import Dense
 from jaxrl_pess.core.experience import Experience, arrange, check_steps, count_transitions, map_steps
-from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.module import replace
 from jaxrl_pess.core.pairs import from_pairs
 from jaxrl_pess.core.status import InputError, Status, require
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.estimators import Table
+from jaxrl_pess.models.tables import check_entries
 from jaxrl_pess.ops.arrays import safe_divide, safe_sqrt
 from jaxrl_pess.ops.tally import sum_by
-
-MOST_ENTRIES = 2**26
 
 
 class Counted(NamedTuple):
@@ -59,17 +55,9 @@ def is_pooled(task: Task, data: Dataset) -> bool:
 def transition_counts(task: Task, data: Dataset) -> Float[Array, "#H S*A outcomes"]:
     """Count each pair's next states, and in a last column its endings if the log marks any."""
     pooled = is_pooled(task, data)
-    check_entries((1 if pooled else task.horizon) * task.num_pairs * task.num_states, MOST_ENTRIES)
+    check_entries((1 if pooled else task.horizon) * task.num_pairs * task.num_states)
     counts = count_transitions(task, data, pooled=pooled).transitions
     return jax.vmap(lambda step: jax.lax.collapse(from_pairs(step.T, task.num_states), 0, 2))(counts)
-
-
-def check_entries(entries: int, most: int) -> None:
-    if entries > most:
-        raise InputError(
-            f"This needs tables of {entries:,} transition probabilities; the limit is {most:,}. "
-            "PEVI() and PSPO(Tabular()) need none."
-        )
 
 
 def learn_rewards(
@@ -102,25 +90,3 @@ def with_start(task: Task, data: Dataset) -> Task:
         return task
     starts = sum_by(jnp.clip(data.state[:, 0], 0, task.num_states - 1), data.row_weight[:, 0], task.num_states)
     return replace(task, initial=safe_divide(starts, starts.sum()))
-
-
-def true_model(task: Task, rows: Float[Array, "#H S*A S"], status: Any = 0) -> MDP:
-    """Return a model drawn from a prior. As in the paper, its task tells learners the rewards."""
-    if task.rewards is None or task.initial is None:
-        raise InputError("A prior is over transitions alone. Give the task `rewards` and `initial`.")
-    if rows.shape[1:] != (task.num_pairs, task.num_states):
-        raise InputError(f"The class does not have the task's {task.num_states} states and {task.num_actions} actions.")
-    return MDP.of(replace(task, status=task.status | status), Dense(task.num_states, rows), task.rewards)
-
-
-def read_distributions(name: str, given: ArrayLike, axes: str) -> tuple[Array, Any]:
-    """Return an array with a distribution along its last axis, and its status."""
-    array, names = inputs.as_floats(name, given), axes.split(", ")
-    if array.ndim != len(names) or 0 in array.shape or len(set(zip(names, array.shape, strict=True))) > len(set(names)):
-        raise InputError(f"{name} has shape {array.shape}; it must be [{axes}].")
-    status = require(
-        inputs.is_distribution(array.sum(-1), array.min(-1)),
-        Status.BAD_MODEL,
-        lambda *at: f"{name}{list(at)} sums to {array[at].sum():.6g}, or has a negative entry. Make it a distribution.",
-    )
-    return jnp.asarray(array), status

@@ -15,14 +15,8 @@ from jaxrl_pess.core.solution import RadiusKind
 from jaxrl_pess.core.status import InputError, Status, first_cause, require
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.models.base import ConfidenceSet, Fit, ModelClass
-from jaxrl_pess.models.counted import (
-    MOST_ENTRIES,
-    Counted,
-    check_entries,
-    count_for_class,
-    read_distributions,
-    true_model,
-)
+from jaxrl_pess.models.counted import Counted, count_for_class
+from jaxrl_pess.models.tables import check_entries, read_distributions, true_model
 from jaxrl_pess.ops.arrays import matmul, safe_divide
 
 
@@ -66,11 +60,10 @@ class Finite(_Listed):
 
     def __init__(self, transitions: ArrayLike, prior: ArrayLike | None = None) -> None:
         table, self.status = read_distributions("transitions", transitions, "M, S, A, S")
-        check_entries(table.size, MOST_ENTRIES)
+        check_entries(table.size)
         self.members = Columns(table.shape[1], table.reshape(len(table), 1, -1, table.shape[1]).mT)
-        chances, flags = read_distributions(
-            "prior", np.full(len(table), 1 / len(table)) if prior is None else prior, "M"
-        )
+        equal = np.full(len(table), 1 / len(table))
+        chances, flags = read_distributions("prior", equal if prior is None else prior, "M")
         self.log_prior, self.status = jnp.log(inputs.as_shape("prior", chances, table.shape[:1])), self.status | flags
 
 
@@ -85,14 +78,12 @@ class LowRank(_Listed):
     """
 
     def __init__(self, features: ArrayLike, emissions: ArrayLike) -> None:
-        phi, mu = (
-            jnp.asarray(inputs.as_floats("features", features)),
-            jnp.asarray(inputs.as_floats("emissions", emissions)),
-        )
+        phi = jnp.asarray(inputs.as_floats("features", features))
+        mu = jnp.asarray(inputs.as_floats("emissions", emissions))
         if phi.ndim != 4 or mu.shape[1:] != (phi.shape[3], phi.shape[1]) or 0 in (*phi.shape, *mu.shape):
             raise InputError(f"features {phi.shape} and emissions {mu.shape} must be [m, S, A, d] and [k, d, S].")
         states, count = phi.shape[1], len(phi) * len(mu)
-        check_entries(count * states * phi.shape[2] * states, MOST_ENTRIES)
+        check_entries(count * states * phi.shape[2] * states)
         weights, laws = jnp.repeat(jax.lax.collapse(phi, 1, 3), len(mu), axis=0), jnp.tile(mu, (len(phi), 1, 1))
         totals = matmul(weights, laws.sum(axis=2, keepdims=True))
         self.members = Columns(states, safe_divide(weights, totals).mT[:, None], laws[:, None])

@@ -40,7 +40,8 @@ class GP(GaussianClass):
         rank: int | None = None,
         space: Space | None = None,
     ) -> None:
-        if not isinstance(kernel, KernelFunction | None) or (rank and inputs.as_count("rank", rank) > _MOST_RANK):
+        rank = None if rank is None else inputs.as_count("rank", rank)
+        if not isinstance(kernel, KernelFunction | None) or (rank or 0) > _MOST_RANK:
             raise InputError(f"GP takes a kernel such as RBF(), and a rank of at most {_MOST_RANK:,}.")
         self.kernel, self.rank, self.space = kernel or RBF(), rank, space
         self.noise = None if noise is None else inputs.as_positive("noise", noise)

@@ -16,7 +16,8 @@ from jaxrl_pess.core.status import Status, require
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.models.ball import RowBall, concentration_radius
 from jaxrl_pess.models.base import ConfidenceSet, Fit, ModelClass
-from jaxrl_pess.models.counted import Counted, count_for_class, true_model
+from jaxrl_pess.models.counted import Counted, count_for_class
+from jaxrl_pess.models.tables import true_model
 from jaxrl_pess.ops.arrays import matmul
 from jaxrl_pess.ops.gamma import dirichlet
 from jaxrl_pess.ops.induction import scan_steps
@@ -64,9 +65,8 @@ class LearnedLowRank(ModelClass):
 
         def ascend(key: Array) -> Factors:
             logits = jnp.zeros((task.num_pairs, self.rank)), jax.random.normal(key, (self.rank, task.num_states))
-            return jax.tree.map(
-                jax.nn.softmax, scan_steps(step, (logits, optimiser.init(logits)), None, self.steps)[0][0]
-            )
+            (logits, _), _ = scan_steps(step, (logits, optimiser.init(logits)), None, self.steps)
+            return jax.tree.map(jax.nn.softmax, logits)
 
         tries = jax.vmap(ascend)(jax.random.split(jax.random.key(0), _RESTARTS))
         weights, laws = jax.tree.map(lambda x: x[jax.vmap(loss)(tries).argmin()], tries)
@@ -109,9 +109,8 @@ class _LearnedFit(Fit):
         return RowBall(radius, self.estimate(), self.log.share[None], jnp.ones(len(self.factors[1]), bool))
 
     def radius(self, key: Array, failure_probability: Any) -> tuple[Array, RadiusKind]:
-        return concentration_radius(
-            self.log.counts.sum(axis=1), len(self.factors[1]), failure_probability
-        ), "approximate"
+        count, rank = self.log.counts.sum(axis=1), len(self.factors[1])
+        return concentration_radius(count, rank, failure_probability), "approximate"
 
     def corollary_radius(self, failure_probability: Any, constant: Any) -> Array:
         """Theorem 2, with ln |Φ||Ψ| replaced by the number of parameters."""

@@ -1,5 +1,6 @@
 """P = θ·ψ(s, a, s′) for known ψ (Uehara and Sun, Definitions 2 and 3), with θ on a product of simplices."""
 
+import math
 from typing import Any
 
 import jax
@@ -14,20 +15,15 @@ from jaxrl_pess.core.solution import RadiusKind, Route
 from jaxrl_pess.core.status import InputError, Status, first_cause, require
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.models.base import Draws, Fit, ModelClass
-from jaxrl_pess.models.counted import (
-    MOST_ENTRIES,
-    Counted,
-    check_entries,
-    count_for_class,
-    read_distributions,
-    true_model,
-)
+from jaxrl_pess.models.counted import Counted, count_for_class
 from jaxrl_pess.models.mixture_set import MixtureSet, mix, slopes_of
+from jaxrl_pess.models.tables import check_entries, read_distributions, true_model
 from jaxrl_pess.ops.arrays import matmul, safe_divide
 from jaxrl_pess.ops.gamma import dirichlet
 from jaxrl_pess.ops.induction import scan_steps
 from jaxrl_pess.ops.ridge import ridge_gram
-from jaxrl_pess.ops.simplex import directions, interior_step, slice_chain
+from jaxrl_pess.ops.simplex import directions, interior_step
+from jaxrl_pess.ops.slice_sampler import slice_chain
 
 _NEWTON_STEPS, _CALIBRATION_DRAWS = 50, 99
 # Sweeps of the slice sampler before a chain's first draw, and before each later one.
@@ -106,7 +102,7 @@ class LinearMixture(ModelClass):
 def _check(shape: tuple[int, ...], prior: Any) -> Any:
     if shape[1] < 2:
         raise InputError("A mixture needs at least 2 models to mix. With one, use plan.")
-    check_entries(shape[0] * shape[1] * shape[2] * shape[3], MOST_ENTRIES)
+    check_entries(math.prod(shape))
     return require((prior >= 1) & (prior < jnp.inf), Status.BAD_SETTING, lambda: f"prior is {prior}; give at least 1.")
 
 

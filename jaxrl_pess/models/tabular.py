@@ -16,7 +16,8 @@ from jaxrl_pess.core.task import Task
 from jaxrl_pess.models.ball import RowBall, concentration_radius
 from jaxrl_pess.models.base import ConfidenceSet, Draws, Fit, ModelClass
 from jaxrl_pess.models.bootstrap import bootstrap_model, empirical_model
-from jaxrl_pess.models.counted import learn_rewards, transition_counts, true_model, with_start
+from jaxrl_pess.models.counted import learn_rewards, transition_counts, with_start
+from jaxrl_pess.models.tables import true_model
 from jaxrl_pess.ops.arrays import safe_divide
 from jaxrl_pess.ops.gamma import dirichlet, log_gamma
 

@@ -1,7 +1,5 @@
-"""Optimisation and sampling on a product of simplices: arrays [groups, d] whose rows are distributions."""
+"""Optimisation on a product of simplices: arrays [groups, d] whose rows are distributions."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -9,12 +7,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, ScalarLike
 
 from jaxrl_pess.ops.arrays import matmul, safe_divide, sum_along
-from jaxrl_pess.ops.bits import keyed_hash, to_uniform
-from jaxrl_pess.ops.induction import scan_steps
 from jaxrl_pess.ops.ridge import whitener
 
-# A slice is sought in a window this many standard deviations wide, which is shrunk at most so often.
-_WINDOW, _MOST_SHRINKS = 12.0, 24
 # As a share of the largest cost or of the budget, this much counts as nothing.
 _SLACK = 1e-4
 
@@ -58,6 +52,15 @@ def directions(
     return matmul(whitener(curvature + jnp.diag(rounding + is_barred.ravel())).T, trades)
 
 
+class _Face(NamedTuple):
+    steps: Int[Array, ""]
+    move: Float[Array, "groups d"]
+    pull: Float[Array, "groups d"]
+    """The metric times the move."""
+    is_held: Bool[Array, "groups d"]
+    goes_on: Bool[Array, ""]
+
+
 def least_in_ellipsoid(
     cost: Float[Array, "groups d"], centre: Float[Array, "groups d"], metric: Float[Array, "n n"], budget: ScalarLike
 ) -> Float[Array, "groups d"]:
@@ -69,8 +72,8 @@ def least_in_ellipsoid(
     cost = cost - cost.mean(axis=1, keepdims=True)
     cost, entries = safe_divide(cost, jnp.abs(cost).max()), jnp.arange(centre.size).reshape(centre.shape)
 
-    def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        count, move, pull, is_held, _ = state
+    def step(face: _Face) -> _Face:
+        steps, move, pull, is_held, _ = face
         point = jnp.maximum(centre + move, 0)
         basis = directions(point, metric, jnp.full(centre.shape, _SLACK * budget), is_held)
         position, slope = matmul(basis, pull.ravel()), matmul(basis, cost.ravel())
@@ -88,72 +91,13 @@ def least_in_ellipsoid(
         is_held ^= switches & (entries == jnp.where(is_blocked, reaches, marginal).argmin())
         # Along a direction that the metric hardly sees, damping keeps one step from spending the budget.
         falls_short = (jnp.sum(move * pull) < (1 - 10 * _SLACK) * budget) & (jnp.sum(cost * change) < -_SLACK * budget)
-        return count + 1, move, pull, is_held, switches | falls_short
+        return _Face(steps + 1, move, pull, is_held, switches | falls_short)
 
-    start = jnp.int32(0), jnp.zeros_like(centre), jnp.zeros_like(centre), jnp.zeros(centre.shape, bool), jnp.bool_(True)
-    return jax.lax.while_loop(lambda state: state[-1] & (state[0] < 16 + 2 * centre.size), step, start)[1]
+    zeros = jnp.zeros_like(centre)
+    start = _Face(jnp.int32(0), zeros, zeros, zeros.astype(bool), jnp.bool_(True))
+    return jax.lax.while_loop(lambda face: face.goes_on & (face.steps < 16 + 2 * centre.size), step, start).move
 
 
 def reach(point: Float[Array, "*shape"], move: Float[Array, "*shape"]) -> Float[Array, ""]:
     """Return the largest multiple of `move` that leaves `point` at least 0."""
     return jnp.where(move < 0, point / -move, jnp.inf).min()
-
-
-class _Chain(NamedTuple):
-    offset: Float[Array, "groups d"]
-    height: Float[Array, ""]
-    """The log density there."""
-    level: Float[Array, ""]
-    low: Float[Array, ""]
-    high: Float[Array, ""]
-    """The slice is where the log density is above `level`, and it is sought between these multiples of a move."""
-    shrinks: Array
-    updates: Array
-    tries: Array
-
-
-def slice_chain(
-    key: Array,
-    start: Float[Array, "groups d"],
-    moves: Float[Array, "free n"],
-    log_density: Callable[[Array], Array],
-    sweeps: Int[Array, " draws"],
-) -> Float[Array, "draws groups d"]:
-    """Run Neal's slice sampler along each of `moves` in turn, and return where it is after each further `sweeps`.
-
-    One loop both shrinks slices and goes on to the next, so the chains of a batch wait for each other once a draw.
-
-    Args:
-        log_density: Of an offset from `start`, at which it is 0.
-    """
-    seed = jax.random.bits(key, (2, 3), jnp.uint32)
-
-    def try_once(chain: _Chain) -> _Chain:
-        depth, place, share = to_uniform(keyed_hash(chain.tries, *seed), start.dtype)
-        point, move = start + chain.offset, moves[chain.updates % len(moves)].reshape(start.shape)
-        left = -_WINDOW * place
-        window = jnp.maximum(left, -reach(point, -move)), jnp.minimum(left + _WINDOW, reach(point, move))
-        fresh, kept = (chain.height + jnp.log(depth), *window), (chain.level, chain.low, chain.high)
-        level, low, high = map(partial(jnp.where, chain.shrinks == 0), fresh, kept)
-        t = low + share * (high - low)
-        height = log_density(offset := chain.offset + t * move)
-        is_inside = (height >= level) & jnp.all(start + offset > 0)
-        is_over = is_inside | (chain.shrinks == _MOST_SHRINKS)
-        return _Chain(
-            jnp.where(is_inside, offset, chain.offset),
-            jnp.where(is_inside, height, chain.height),
-            level,
-            jnp.where(t < 0, t, low),
-            jnp.where(t < 0, high, t),
-            jnp.where(is_over, 0, chain.shrinks + 1),
-            chain.updates + is_over,
-            chain.tries + 1,
-        )
-
-    def draw(chain: _Chain, updates: Array) -> tuple[_Chain, Array]:
-        chain = jax.lax.while_loop(lambda chain: chain.updates < updates, try_once, chain)
-        return chain, start + chain.offset
-
-    first = _Chain(jnp.zeros_like(start), *jnp.zeros(4, start.dtype), *jnp.zeros(3, jnp.uint32))
-    points = scan_steps(draw, first, len(moves) * jnp.cumsum(sweeps, dtype=jnp.uint32), len(sweeps))[1]
-    return points / points.sum(axis=2, keepdims=True)

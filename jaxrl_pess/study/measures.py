@@ -100,16 +100,16 @@ def _information(world: World, logger: Logger) -> Measure:
         estimator, ridge, split = algorithm.estimator_for(mdp.task), algorithm.ridge, algorithm.splits(mdp.task)
         rows = len(trial.data.action) // (mdp.horizon if split else 1)
         width = diagnostics.widths(
-            estimator, mdp.task, diagnostics.log_counts(mdp.task, trial.data, split=split), ridge
+            mdp.task, diagnostics.log_counts(mdp.task, trial.data, split=split), estimator, ridge
         )
         found = {
             "expected_width": diagnostics.expected_width(mdp, width),
             "information_quantity": diagnostics.information_quantity(mdp, width),
             "effective_dimension": diagnostics.effective_dimension(mdp, width),
-            "greedy_information_gain": diagnostics.maximal_information_gain(estimator, mdp.task, rows, ridge)[0],
+            "greedy_information_gain": diagnostics.maximal_information_gain(mdp.task, rows, estimator, ridge)[0],
         }
         if logger.policy is not None:
-            width = diagnostics.widths(estimator, mdp.task, rows * occupancy(mdp, logger.policy), ridge)
+            width = diagnostics.widths(mdp.task, rows * occupancy(mdp, logger.policy), estimator, ridge)
             found["population_effective_dimension"] = diagnostics.effective_dimension(mdp, width)
         return found
 

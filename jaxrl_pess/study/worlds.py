@@ -69,7 +69,9 @@ def _linear(
 ) -> World:
     _check_size(max(states, dimension), actions, 1 if stationary else horizon)
     options: Any = {"concentration": concentration, "stationary": stationary, "discount": discount}
-    return World(*envs.random_linear(key, states, actions, dimension, horizon, noise=_noise(noise), **options))
+    return World(
+        *envs.random_linear(key, states, actions, horizon, dimension=dimension, noise=_noise(noise), **options)
+    )
 
 
 def _bandit(key: Array, *, means: list[float], noise: NoiseName = "gaussian") -> World:
