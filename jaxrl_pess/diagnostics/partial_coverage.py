@@ -57,7 +57,7 @@ def relative_condition_number(features: Any, comparator: Distribution, offline: 
     def covariance(distribution: Distribution) -> Array:
         state, action, weight = _rows(distribution)
         if callable(features):
-            rows = jax.vmap(features)(state, action).reshape(len(weight), -1)
+            rows = jax.vmap(lambda *pair: jnp.ravel(jnp.asarray(features(*pair), float)))(state, action)
         elif isinstance(distribution, Dataset):
             rows = jnp.asarray(features, float).at[state, action].get(mode="fill").reshape(len(weight), -1)
         else:
