@@ -46,9 +46,10 @@ def directions(
     is_barred = jnp.zeros((groups, size - 1), bool) if is_held is None else sum_along(raised * is_held[:, None]) > 0
     trades = jnp.where(is_barred[..., None], 0, raised - jax.nn.one_hot(largest, size))
     trades = (jnp.eye(groups)[:, None, :, None] * trades[:, :, None]).reshape(-1, point.size)
-    curvature = matmul(trades, matmul(hessian + jnp.diag(diagonal.ravel()), trades.T))
+    hessian = hessian + jnp.diag(diagonal.ravel())
+    curvature = matmul(trades, matmul(hessian, trades.T))
     # Between two like entries the curvature cancels, and leaves rounding of either sign at the scale of their own.
-    rounding = 100 * jnp.finfo(point.dtype).eps * matmul(jnp.abs(trades), jnp.diag(hessian) + diagonal.ravel())
+    rounding = 100 * jnp.finfo(point.dtype).eps * sum_along(jnp.abs(trades) * jnp.diag(hessian)[None])
     return matmul(whitener(curvature + jnp.diag(rounding + is_barred.ravel())).T, trades)
 
 

@@ -48,9 +48,7 @@ def _psd_roots_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Roots
 
 def largest_multiple(held: Float[Array, "n n"], needed: Float[Array, "n n"]) -> Float[Array, ""]:
     """Return the largest c with held ⪰ c·needed, where either may be singular."""
-    # On a unit diagonal, a coordinate that is merely small is not mistaken for rounding.
-    unit = safe_divide(1, safe_sqrt(_diagonal(held)))
-    whitened, escapes = from_lanes(_whiten_lanes)(*(unit[:, None] * x * unit[None] for x in (held, needed)))
+    whitened, escapes = from_lanes(_whiten_lanes)(held, needed)
     is_missing = _diagonal(needed) / _diagonal(held) > _LARGEST_RATIO
     return jnp.where(escapes | is_missing.any(), 0, 1 / jnp.abs(_largest_eigenvalue(whitened)))
 
@@ -62,9 +60,15 @@ def _diagonal(matrix: Array) -> Array:
 def _whiten_lanes(held: Array, needed: Array) -> tuple[Array, Array]:
     """Return `needed` in a basis of the span of `held` that whitens it, and whether any of it lies outside."""
     rounding = 8 * held.shape[-1] * jnp.finfo(held.dtype).eps
+    lengths = safe_sqrt(jax.vmap(_diagonal)(held))
+
+    def in_own_units(matrices: Array) -> Array:
+        """Where `held` has a unit diagonal, a coordinate that is merely small is not mistaken for rounding."""
+        scale = safe_divide(1, lengths)
+        return scale[:, :, None] * matrices * scale[:, None]
 
     @jax.vmap
-    def by_eigenvectors(held: Array, needed: Array, _: Array) -> tuple[Array, Array]:
+    def by_eigenvectors(held: Array, needed: Array) -> tuple[Array, Array]:
         eigenvalues, vectors = jnp.linalg.eigh(held)
         spanned = eigenvalues > rounding * eigenvalues[-1]
         rotated = matmul(vectors.T, matmul(needed, vectors))
@@ -72,13 +76,14 @@ def _whiten_lanes(held: Array, needed: Array) -> tuple[Array, Array]:
         scale = safe_divide(1, safe_sqrt(jnp.where(spanned, eigenvalues, 0)))
         return scale[:, None] * rotated * scale[None], escapes
 
-    def by_factor(_: Array, needed: Array, inverse: Array) -> tuple[Array, Array]:
+    def by_factor() -> tuple[Array, Array]:
         return matmul(matmul(inverse, needed), inverse.mT), jnp.zeros(len(needed), bool)
 
     # This product is at least the condition number. Unless it is large, the far cheaper Cholesky factor will do.
     inverse = jax.vmap(cholesky_and_inverse)(held)[1]
-    condition = jnp.sum(inverse**2, axis=(1, 2)) * jnp.linalg.norm(held, axis=(1, 2))
-    return jax.lax.cond(jnp.all(condition * rounding < 1), by_factor, by_eigenvectors, held, needed, inverse)
+    condition = jnp.sum((inverse * lengths[:, None]) ** 2, (1, 2)) * jnp.linalg.norm(in_own_units(held), axis=(1, 2))
+    is_regular = jnp.all(condition * rounding < 1)
+    return jax.lax.cond(is_regular, by_factor, lambda: by_eigenvectors(in_own_units(held), in_own_units(needed)))
 
 
 def _largest_eigenvalue(matrix: Array) -> Array:
