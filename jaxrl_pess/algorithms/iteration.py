@@ -8,7 +8,7 @@ from jaxrl_pess.algorithms.backup import Backup, Setup
 from jaxrl_pess.algorithms.continuous import iterate_on_rows
 from jaxrl_pess.algorithms.finite import iterate_on_states
 from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.experience import check_steps
+from jaxrl_pess.core.experience import is_pooled
 from jaxrl_pess.core.interfaces import Algorithm, Estimator, Logged
 from jaxrl_pess.core.module import replace
 from jaxrl_pess.core.solution import Kind, Solution
@@ -44,8 +44,7 @@ class FittedIteration(Algorithm, Backup):
         return 0
 
     def run(self, task: Task, data: Dataset, key: Array | None) -> Solution:
-        pooled = not data.timed or (task.stationary and not self.is_literal)
-        check_steps(task, data, pooled)
+        pooled = is_pooled(task, data, by_step=self.is_literal)
         estimator = self.estimator_for(task)
         ridge, logged = self.ridge_for(estimator), logged_inputs(data, pooled, may_approximate=not self.is_literal)
         estimator, status = estimator.prepare(task, logged)

@@ -157,7 +157,13 @@ def count_transitions(task: Task, data: Dataset, *, pooled: bool) -> Counts:
     return _count(_read_rows(task, data, with_rewards=True), data, shape)
 
 
-def check_steps(task: Task, data: Dataset, pooled: bool) -> None:
+def is_pooled(task: Task, data: Dataset, by_step: bool = False) -> bool:
+    """Say whether all steps share one estimate, and refuse a log whose steps do not fit the task.
+
+    Args:
+        by_step: Keep the steps of even a stationary task apart, if the log has them.
+    """
+    pooled = not data.timed or (task.stationary and not by_step)
     if not data.timed and not task.stationary and task.horizon > 1:
         raise InputError("Loose transitions have no step, but the task varies by step. Use Dataset.from_episodes.")
     if not pooled and data.action.shape[1] > task.horizon:
@@ -165,6 +171,7 @@ def check_steps(task: Task, data: Dataset, pooled: bool) -> None:
             f"The log has {data.action.shape[1]} steps an episode, but the horizon is {task.horizon}. "
             "Raise the horizon, or cut the episodes."
         )
+    return pooled
 
 
 def map_steps(function: Callable[[Any], Any], per_step: Any) -> Any:
@@ -193,18 +200,15 @@ def _all_together(rows: Any, data: Dataset) -> Any:
     return jax.tree.map(lambda x: x.T[None] if data.step_major else x.reshape(1, -1), rows)
 
 
-def _in_one_pass(rows: Block, data: Dataset, steps: int, field: str, stride: int, sums: int) -> Blocks:
-    """Put the rows of all steps together, with `stride` added to one field for each step."""
+def _step_of(data: Dataset, steps: int) -> Any:
+    return _all_together(jnp.indices(data.action.shape, jnp.uint32)[1], data) if steps > 1 else 0
+
+
+def _count_pairs(rows: Block, data: Dataset, steps: int, pairs: int) -> Float[Array, "steps pairs"]:
+    """Count all steps in one pass over rows [K, H], before anything transposes them."""
     rows = _all_together(rows, data)
-    if steps > 1:
-        step = _all_together(jnp.indices(data.action.shape, jnp.uint32)[1], data)
-        rows = rows._replace(**{field: getattr(rows, field) + stride * step})
-    return jax.tree.map(lambda x: x[0], Blocks.cut(rows, sums, steps=steps))
-
-
-def _count_pairs(rows: Block, data: Dataset, steps: int, pairs: int) -> Array:
-    blocks = _in_one_pass(rows, data, steps, "pair", pairs, steps * pairs)
-    return blocks.fold(lambda block: sum_by(block.pair, block.times, steps * pairs)).reshape(steps, pairs)
+    blocks = Blocks.cut(rows._replace(pair=rows.pair + pairs * _step_of(data, steps)), steps * pairs, steps=steps)
+    return blocks.only().fold(lambda block: sum_by(block.pair, block.times, steps * pairs)).reshape(steps, pairs)
 
 
 def _count(rows: Block, data: Dataset, shape: tuple[int, int, int]) -> Counts:
@@ -213,7 +217,9 @@ def _count(rows: Block, data: Dataset, shape: tuple[int, int, int]) -> Counts:
     base = jax.lax.stop_gradient(rows.reward[0, 0])
     squares = data.in_memory_order(rows.times * (rows.reward - base) ** 2).sum(axis=int(data.step_major))
     squares = squares.sum(keepdims=True) if steps == 1 else jnp.pad(squares, (0, steps - len(squares)))
-    blocks = _in_one_pass(rows, data, steps, "successor", successors, math.prod(shape))
+    rows = _all_together(rows, data)
+    rows = rows._replace(successor=rows.successor + successors * _step_of(data, steps))
+    blocks = Blocks.cut(rows, math.prod(shape), steps=steps).only()
 
     def least_in(block: Block) -> Array:
         return least_by(block.successor, block.or_inf(block.reward), steps * successors).reshape(steps, successors)

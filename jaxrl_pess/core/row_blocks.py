@@ -56,6 +56,10 @@ class Blocks(Module):
         rows = jax.tree.map(lambda x: x.reshape(groups, count, -1), rows)
         return Blocks(rows, rows.times[:, :, 0] > 0 if skips else None, count)
 
+    def only(self) -> "Blocks":
+        """Drop the axis of a single group."""
+        return jax.tree.map(lambda x: x[0], self)
+
     def fold(self, summarise: Callable[[Block], Any], combine: Any = jnp.add, neutral: float = 0.0) -> Any:
         """Combine the summaries of all occupied blocks."""
         if self.count == 1:

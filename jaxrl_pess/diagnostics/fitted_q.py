@@ -15,7 +15,7 @@ from jaxrl_pess.algorithms.backup import by_state
 from jaxrl_pess.algorithms.continuous import Rows, by_step
 from jaxrl_pess.algorithms.iteration import default_estimator, logged_inputs
 from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.experience import arrange, map_steps
+from jaxrl_pess.core.experience import arrange, is_pooled, map_steps
 from jaxrl_pess.core.interfaces import Estimate, Estimator
 from jaxrl_pess.core.module import replace
 from jaxrl_pess.core.policy import Policy
@@ -26,7 +26,6 @@ from jaxrl_pess.estimators import Table
 from jaxrl_pess.estimators.base import View
 from jaxrl_pess.estimators.design import Design
 from jaxrl_pess.models import ModelClass, Tabular
-from jaxrl_pess.models.counted import is_pooled
 from jaxrl_pess.ops.arrays import lookup, matmul, sum_along
 from jaxrl_pess.ops.induction import backward_induction, scan_steps, value_of
 

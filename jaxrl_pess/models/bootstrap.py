@@ -5,12 +5,11 @@ from jaxtyping import Array, Float, ScalarLike
 
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.dynamics import Operator
-from jaxrl_pess.core.experience import Experience, arrange
+from jaxrl_pess.core.experience import Experience, arrange, is_pooled
 from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.module import replace
 from jaxrl_pess.core.pairs import from_pairs
 from jaxrl_pess.core.task import Task
-from jaxrl_pess.models.counted import is_pooled
 from jaxrl_pess.ops.arrays import safe_divide
 from jaxrl_pess.ops.bits import random_bits, to_uniform
 from jaxrl_pess.ops.gamma import log_gamma

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.experience import Experience, arrange, check_steps, count_transitions, map_steps
+from jaxrl_pess.core.experience import Experience, arrange, count_transitions, is_pooled, map_steps
 from jaxrl_pess.core.module import replace
 from jaxrl_pess.core.pairs import from_pairs
 from jaxrl_pess.core.status import InputError, Status, require
@@ -44,12 +44,6 @@ def count_for_class(task: Task, data: Dataset, is_cautious: bool, shape: tuple[i
     status = require(counts[:, task.num_states :].sum() == 0, Status.ZERO_LIKELIHOOD)
     coverage = logged + (task.rewards is not None)
     return Counted(with_start(task, data), counts[:, : task.num_states], rewards, coverage, status)
-
-
-def is_pooled(task: Task, data: Dataset) -> bool:
-    pooled = task.stationary or not data.timed
-    check_steps(task, data, pooled)
-    return pooled
 
 
 def transition_counts(task: Task, data: Dataset) -> Float[Array, "#H S*A outcomes"]:
