@@ -72,6 +72,10 @@ class FeatureEstimator(Estimator):
     def basis(self, factor: Any, inputs: Float[Array, "m d"]) -> Float[Array, "m p"]:
         return inputs
 
+    def basis_and_width(self, factor: Any, inputs: Float[Array, "m d"]) -> tuple[Array, Array]:
+        """Return both, for a subclass in which they share work."""
+        return self.basis(factor, inputs), self.width(factor, inputs)
+
     def variance(self, inputs: Float[Array, "m d"]) -> Float[Array, " m"]:
         """Return ‖φ‖², or k(x, x) for a kernel."""
         return jnp.sum(inputs**2, axis=1)
@@ -95,10 +99,10 @@ class FeatureEstimator(Estimator):
         return jnp.ravel(jnp.asarray(self.features(state, action), float))
 
     def view(self, factor: Any, inputs: Float[Array, "m d"], ridge: ScalarLike) -> View:
-        width, variance = self.width(factor, inputs), self.variance(inputs)
+        (basis, width), variance = self.basis_and_width(factor, inputs), self.variance(inputs)
         left = jnp.where(variance > 0, safe_divide(ridge * width**2, variance), 1)
         coverage = jnp.where(left < 1 - _LEAST_EXPLAINED, 1 / jnp.maximum(left, 1e-12) - 1, 0)
-        return View(self.basis(factor, inputs), width, coverage)
+        return View(basis, width, coverage)
 
     def anchor(self, least_target: Array, low: Array) -> Array:
         return low

@@ -50,15 +50,14 @@ class Factored(Module):
         return self.view_of(jax.lax.collapse(every, 0, 2))
 
     def view_of(self, inputs: Array) -> tuple[View, Any]:
-        def of_group(factor: Any) -> tuple[Array, Array, Any]:
-            _, width, coverage = self.estimator.view(factor, inputs, self.ridge)
-            bad_features = require(self.estimator.are_finite(factor, inputs, width), Status.BAD_FEATURES)
-            return width, coverage, first_cause(bad_features, self.estimator.status(factor, width))
+        def of_group(factor: Any) -> tuple[View, Any]:
+            view = self.estimator.view(factor, inputs, self.ridge)
+            bad_features = require(self.estimator.are_finite(factor, inputs, view.width), Status.BAD_FEATURES)
+            return view, first_cause(bad_features, self.estimator.status(factor, view.width))
 
-        width, coverage, flags = map_steps(of_group, self.factors)
-        # Only linear estimators separate actions, and their basis does not depend on the factor.
-        basis = self.estimator.basis(jax.tree.map(lambda x: x[0], self.factors), inputs)
-        return View(basis, width.ravel(), coverage.ravel()), flags.max()
+        (basis, width, coverage), flags = map_steps(of_group, self.factors)
+        # Only linear estimators separate actions, and their basis is the inputs, whatever the factor.
+        return View(basis[0] if len(basis) == 1 else inputs, width.ravel(), coverage.ravel()), flags.max()
 
 
 class Design(NamedTuple):

@@ -19,6 +19,7 @@ from jaxrl_pess.estimators.kernels import RBF, KernelFunction, SameAction
 from jaxrl_pess.estimators.linear import on_table
 from jaxrl_pess.ops.arrays import matmul, safe_divide, safe_sqrt
 from jaxrl_pess.ops.blocks import map_blocks
+from jaxrl_pess.ops.layout import VECTOR
 from jaxrl_pess.ops.bonus import explained_variance
 from jaxrl_pess.ops.ridge import whitener
 
@@ -97,24 +98,34 @@ class Kernel(FeatureEstimator):
     def factorise(self, inputs: Array, count: Array, ridge: ScalarLike) -> _KernelFactor:
         index = None if self.support in (None, len(count)) else jax.lax.top_k(count, self.support or 0)[1]
         points, count = (x if index is None else x[index] for x in (inputs, count))
+        spare = -len(points) % VECTOR
+        points, count = jnp.pad(points, ((0, spare), (0, 0)), mode="edge"), jnp.pad(count, (0, spare))
         noise, diagonal = ridge / jnp.where(count > 0, count, _NO_WEIGHT), jnp.arange(len(points))
         inverse = whitener(self.kernel.gram(points, points).at[diagonal, diagonal].add(noise))
         # No pivot is below its noise unless the kernel is indefinite.
         return _KernelFactor(index, points, count, inverse, jnp.all(jnp.diag(inverse) ** 2 * noise <= 1.1), ridge)
 
     def solve(self, factor: _KernelFactor, inputs: Array, total: Array) -> Array:
-        means = safe_divide(total if factor.kept is None else total[factor.kept], factor.weight)
+        total = total if factor.kept is None else total[factor.kept]
+        means = safe_divide(jnp.pad(total, (0, len(factor.weight) - len(total))), factor.weight)
         return matmul(factor.whitener, matmul(means, factor.whitener))
 
     def basis(self, factor: _KernelFactor, inputs: Array) -> Array:
         return self.kernel.gram(inputs, factor.points)
 
     def width(self, factor: _KernelFactor, inputs: Array) -> Array:
-        explained = map_blocks(lambda rows: explained_variance(factor.whitener, self.basis(factor, rows)), inputs)
+        return self.basis_and_width(factor, inputs)[1]
+
+    def basis_and_width(self, factor: _KernelFactor, inputs: Array) -> tuple[Array, Array]:
+        def of_block(rows: Array) -> tuple[Array, Array]:
+            basis = self.basis(factor, rows)
+            return basis, explained_variance(factor.whitener, basis)
+
+        basis, explained = map_blocks(of_block, inputs)
         variance = self.variance(inputs)
         # A variance well below 0 is not rounding: the kernel is at fault, and the NaN tells `status` so.
         left = jnp.where(variance - explained < -1e-2 * jnp.abs(variance), jnp.nan, variance - explained)
-        return safe_sqrt(left / factor.ridge)
+        return basis, safe_sqrt(left / factor.ridge)
 
     def variance(self, inputs: Array) -> Array:
         return jax.vmap(self.kernel)(inputs, inputs).astype(float)

@@ -12,7 +12,8 @@ from jaxrl_pess.core import inputs
 from jaxrl_pess.core.module import Module, field, replace
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.estimators.features import moments
-from jaxrl_pess.ops.arrays import matmul, safe_sqrt
+from jaxrl_pess.ops.arrays import matmul, safe_sqrt, stored
+from jaxrl_pess.ops.layout import in_order
 
 # Up to this many coordinates, a distance is summed term by term: exact, and fused with what follows.
 _UNROLLED = 16
@@ -26,16 +27,13 @@ class KernelFunction(Module):
 
     def gram(self, left: Float[Array, "n d"], right: Float[Array, "m d"]) -> Float[Array, "n m"]:
         # With each coordinate's values side by side, its terms vectorise across inputs.
-        return jax.vmap(jax.vmap(self, (None, 1)), (1, None))(_by_coordinate(left), _by_coordinate(right)).astype(float)
+        pairwise = jax.vmap(jax.vmap(self, (None, 1)), (0, None))
+        # Fused into a product, the kernel would be interpreted one operation at a time.
+        return stored(pairwise(stored(left), in_order(right.T)).astype(float))
 
     def adapted(self, rows: Float[Array, "n d"], weight: Float[Array, " n"]) -> Self:
         """Return this kernel with any setting that was left open chosen from these inputs."""
         return self
-
-
-def _by_coordinate(rows: Float[Array, "n d"]) -> Float[Array, "d n"]:
-    """Transpose by a product. The compiler would fuse a plain transpose into the kernel, which then runs scalar."""
-    return matmul(jnp.eye(rows.shape[1]), rows.T) if rows.shape[1] <= _UNROLLED and len(rows) > 1 else rows.T
 
 
 class _Radial(KernelFunction):

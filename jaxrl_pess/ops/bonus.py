@@ -6,9 +6,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, ScalarLike
 
 from jaxrl_pess.ops.arrays import matmul, safe_sqrt
+from jaxrl_pess.ops.layout import aligned_half
 from jaxrl_pess.ops.triangular import solve_lower
 
-_WORTH_SPLITTING = 256
+_WORTH_SPLITTING = 128
 
 
 def elliptical_bonus(factor: Float[Array, "d d"], features: Float[Array, "n d"]) -> Float[Array, " n"]:
@@ -25,7 +26,7 @@ def explained_variance(whitener: Float[Array, "d d"], features: Float[Array, "n 
     With kernel columns as rows, it is what Eq. 4.19 subtracts from k(z, z).
     """
     chex.assert_equal_shape_suffix([whitener, features], 1)
-    half = len(whitener) // 2
+    half = aligned_half(len(whitener))
     if len(whitener) < _WORTH_SPLITTING:
         return jnp.sum(matmul(features, whitener) ** 2, axis=1)
     # Below the first half of the columns lie only zeros.

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, ScalarLike
 
 from jaxrl_pess.ops.arrays import matmul
+from jaxrl_pess.ops.layout import aligned_half, in_order
 from jaxrl_pess.ops.triangular import cholesky_and_inverse, cholesky_solve
 
 _SMALL_BLOCK = 48
@@ -28,18 +29,19 @@ def ridge_solve(factor: Float[Array, "d d"], moment: Float[Array, " d"]) -> Floa
     return cholesky_solve(factor, moment)
 
 
-def whitener(gram: Float[Array, "d d"], splits: int = 2) -> Float[Array, "d d"]:
+def whitener(gram: Float[Array, "d d"], splits: int = 3) -> Float[Array, "d d"]:
     """Return the upper triangular W with WWᵀ = Λ⁻¹, or NaN if Λ is not positive definite.
 
     Products with W run several times faster than triangular solves, and splitting Λ in half finds W by products too.
     """
-    half = len(gram) // 2
+    half = aligned_half(len(gram))
     if splits == 0 or len(gram) <= _SMALL_BLOCK:
-        return cholesky_and_inverse(gram)[1].T
+        return in_order(cholesky_and_inverse(gram)[1].T)
     first = whitener(gram[:half, :half], splits - 1)
-    coupling = matmul(first.T, gram[:half, half:])
-    second = whitener(gram[half:, half:] - matmul(coupling.T, coupling), splits - 1)
-    corner = -matmul(first, matmul(coupling, second))
+    # No product transposes its left side, which would take a slower routine.
+    coupling = matmul(gram[half:, :half], first)
+    second = whitener(gram[half:, half:] - matmul(coupling, coupling.T), splits - 1)
+    corner = -matmul(matmul(first, coupling.T), second)
     return jnp.block([[first, corner], [jnp.zeros_like(corner.T), second]])
 
 
