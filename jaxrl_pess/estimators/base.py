@@ -76,6 +76,10 @@ class FeatureEstimator(Estimator):
         """Return both, for a subclass in which they share work."""
         return self.basis(factor, inputs), self.width(factor, inputs)
 
+    def effective_dimension(self, factor: Any, inputs: Array, count: Array, ridge: ScalarLike) -> Float[Array, ""]:
+        """Return Σ count·width² over the inputs that were factorised, for a subclass that has it in closed form."""
+        return jnp.sum(count * self.width(factor, inputs) ** 2)
+
     def variance(self, inputs: Float[Array, "m d"]) -> Float[Array, " m"]:
         """Return ‖φ‖², or k(x, x) for a kernel."""
         return jnp.sum(inputs**2, axis=1)
@@ -131,7 +135,8 @@ class FeatureEstimator(Estimator):
     def predict(self, fit: Any, targets: Targets) -> Estimate:
         factor, width, coverage = fit
         mean = matmul(self.basis(factor, self.features), self.solve(factor, self.features, targets.total))
-        return Estimate(mean, width, coverage, *residuals(mean, width, targets))
+        freedom = jnp.sum(targets.rows * (1 - width**2))
+        return Estimate(mean, width, coverage, residual_squares(mean, targets), freedom)
 
     def _adapted(self, states: Array, weight: Array) -> "FeatureEstimator":
         if isinstance(self.features, StateFeatures):
@@ -144,10 +149,9 @@ def ridge_unit(variance: Array) -> Array:
     return jnp.where(largest > 0, largest, 1)
 
 
-def residuals(fitted: Array, width: Array, targets: Targets) -> tuple[Array, Array]:
-    """Return the residual sum of squares, and the rows less the effective dimension."""
+def residual_squares(fitted: Array, targets: Targets) -> Array:
     count, total, squares = targets
-    return squares - jnp.sum(fitted * (2 * total - count * fitted)), jnp.sum(count * (1 - width**2))
+    return squares - jnp.sum(fitted * (2 * total - count * fitted))
 
 
 def _check_finite(table: Any) -> Any:

@@ -10,7 +10,7 @@ from jaxrl_pess.core.experience import Targets, map_steps
 from jaxrl_pess.core.interfaces import Estimate
 from jaxrl_pess.core.module import Module, field
 from jaxrl_pess.core.status import InputError, Status, first_cause, require
-from jaxrl_pess.estimators.base import FeatureEstimator, View, residuals, ridge_unit
+from jaxrl_pess.estimators.base import FeatureEstimator, View, residual_squares, ridge_unit
 from jaxrl_pess.ops.arrays import matmul
 from jaxrl_pess.ops.blocks import map_blocks
 
@@ -67,6 +67,8 @@ class Design(NamedTuple):
     inputs: Float[Array, "n d"]
     weight: Float[Array, "groups n"]
     own_view: View
+    degrees_of_freedom: Float[Array, ""]
+    """The rows less the effective dimension."""
 
     @staticmethod
     def build(
@@ -83,10 +85,10 @@ class Design(NamedTuple):
             count = jnp.where(jnp.arange(num_actions)[:, None] == actions[None], count, 0)
         variance = estimator.variance(inputs)
         ridge = ridge * ridge_unit(variance) if scales_ridge else ridge
-        factored = Factored(
-            estimator, map_steps(lambda n: estimator.factorise(inputs, n, ridge), count), ridge, num_actions
-        )
-        design = Design(factored, inputs, count, factored.view_of(inputs)[0])
+        factors = map_steps(lambda n: estimator.factorise(inputs, n, ridge), count)
+        used = map_steps(lambda x: estimator.effective_dimension(x[0], inputs, x[1], ridge), (factors, count))
+        factored = Factored(estimator, factors, ridge, num_actions)
+        design = Design(factored, inputs, count, factored.view_of(inputs)[0], count.sum() - used.sum())
         return design, require(jnp.isfinite(variance), Status.BAD_FEATURES)
 
     @staticmethod
@@ -102,11 +104,11 @@ class Design(NamedTuple):
         coefficients = map_steps(lambda group: solve(group[0], self.inputs, group[1]), (self.factored.factors, total))
         fitted = _predict(coefficients, self.own_view.basis)
         sums = Targets(self.weight.ravel(), total.ravel(), jnp.sum(total * targets[None]))
-        return Regression(coefficients, *residuals(fitted, self.own_view.width, sums))
+        return Regression(coefficients, residual_squares(fitted, sums), self.degrees_of_freedom)
 
 
 def _predict(coefficients: Float[Array, "groups p"], basis: Float[Array, "m p"]) -> Float[Array, " groups*m"]:
-    return matmul(basis, coefficients[0]) if len(coefficients) == 1 else matmul(basis, coefficients.T).T.ravel()
+    return matmul(basis, coefficients[0]) if len(coefficients) == 1 else matmul(coefficients, basis.T).ravel()
 
 
 def _embed(estimator: FeatureEstimator, num_actions: int, states: Array, actions: Array) -> Array:

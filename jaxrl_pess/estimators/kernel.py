@@ -19,8 +19,8 @@ from jaxrl_pess.estimators.kernels import RBF, KernelFunction, SameAction
 from jaxrl_pess.estimators.linear import on_table
 from jaxrl_pess.ops.arrays import matmul, safe_divide, safe_sqrt
 from jaxrl_pess.ops.blocks import map_blocks
-from jaxrl_pess.ops.layout import VECTOR
 from jaxrl_pess.ops.bonus import explained_variance
+from jaxrl_pess.ops.layout import VECTOR
 from jaxrl_pess.ops.ridge import whitener
 
 # Default algorithms solve exactly up to the first size; the paper's door never approximates, and stops at the second.
@@ -126,6 +126,10 @@ class Kernel(FeatureEstimator):
         # A variance well below 0 is not rounding: the kernel is at fault, and the NaN tells `status` so.
         left = jnp.where(variance - explained < -1e-2 * jnp.abs(variance), jnp.nan, variance - explained)
         return basis, safe_sqrt(left / factor.ridge)
+
+    def effective_dimension(self, factor: _KernelFactor, inputs: Array, count: Array, ridge: ScalarLike) -> Array:
+        left = ridge * safe_divide(jnp.sum(factor.whitener**2, axis=1), factor.weight)
+        return jnp.sum(jnp.where(factor.weight > 0, 1 - left, 0))
 
     def variance(self, inputs: Array) -> Array:
         return jax.vmap(self.kernel)(inputs, inputs).astype(float)

@@ -11,9 +11,10 @@ from jaxrl_pess.core.task import Task
 from jaxrl_pess.estimators.base import FeatureEstimator
 from jaxrl_pess.estimators.features import StateFeatures
 from jaxrl_pess.ops import packed
-from jaxrl_pess.ops.arrays import matmul, safe_sqrt
+from jaxrl_pess.ops.arrays import matmul, safe_sqrt, stored
 from jaxrl_pess.ops.blocks import map_blocks, sum_blocks
 from jaxrl_pess.ops.bonus import explained_variance
+from jaxrl_pess.ops.layout import VECTOR
 from jaxrl_pess.ops.ridge import resolvable, ridge_gram, whitener
 
 # Beyond these sizes the table of outer products costs more than it saves, and LAPACK takes over.
@@ -25,7 +26,28 @@ class _Factor(NamedTuple):
     gram: Float[Array, "d d"]
     inverse: Float[Array, "d d"]
     for_widths: Array
-    """The whitener of Λ, or Λ⁻¹ packed."""
+    """The whitener of Λ."""
+
+    def diagonals(self) -> tuple[Array, Array]:
+        return jnp.diag(self.gram), jnp.diag(self.inverse)
+
+
+class _PackedFactor(NamedTuple):
+    """Each step unpacks its own matrices, which costs less than moving them all about in full."""
+
+    packed_gram: Float[Array, " packed"]
+    packed_inverse: Float[Array, " packed"]
+
+    @property
+    def gram(self) -> Float[Array, "d d"]:
+        return packed.unpack(self.packed_gram)
+
+    @property
+    def inverse(self) -> Float[Array, "d d"]:
+        return packed.unpack(self.packed_inverse)
+
+    def diagonals(self) -> tuple[Array, Array]:
+        return packed.packed_diagonal(self.packed_gram), packed.packed_diagonal(self.packed_inverse)
 
 
 class Linear(FeatureEstimator):
@@ -51,16 +73,19 @@ class Linear(FeatureEstimator):
         return _Factor(gram, matmul(root, root.T), root)
 
     def solve(self, factor: _Factor, inputs: Array, total: Array) -> Array:
-        moment = matmul(total, inputs)
+        moment, inverse = matmul(total, inputs), factor.inverse
         # One step of refinement makes a product with the inverse as accurate as a solve.
-        rough = matmul(factor.inverse, moment)
-        return rough + matmul(factor.inverse, moment - matmul(factor.gram, rough))
+        rough = _times(moment, inverse)
+        return rough + _times(moment - _times(rough, factor.gram), inverse)
+
+    def effective_dimension(self, factor: _Factor, inputs: Array, count: Array, ridge: ScalarLike) -> Array:
+        return jnp.sum(jnp.maximum(1 - ridge * factor.diagonals()[1], 0))
 
     def width(self, factor: _Factor, inputs: Array) -> Array:
         return safe_sqrt(map_blocks(lambda rows: explained_variance(factor.for_widths, rows), inputs))
 
     def status(self, factor: _Factor, width: Array) -> Any:
-        return require(resolvable(jnp.diag(factor.gram), jnp.diag(factor.inverse)), Status.ILL_CONDITIONED)
+        return require(resolvable(*factor.diagonals()), Status.ILL_CONDITIONED)
 
     def are_finite(self, factor: _Factor, inputs: Array, width: Array) -> Array:
         # With a sound factor only a bad input gives a bad width, which saves a pass over the inputs.
@@ -82,13 +107,17 @@ class _Packed(_OnTable):
     def __init__(self, rows: Float[Array, "pairs d"]) -> None:
         self.features, self.outer = rows, packed.packed_outer(rows)
 
-    def factorise(self, inputs: Array, count: Array, ridge: ScalarLike) -> _Factor:
+    def factorise(self, inputs: Array, count: Array, ridge: ScalarLike) -> Any:
         gram = matmul(count, self.outer) + ridge * packed.packed_identity(inputs.shape[1]).astype(count.dtype)
-        inverse = packed.packed_inverse(gram)
-        return _Factor(packed.unpack(gram), packed.unpack(inverse), inverse)
+        return _PackedFactor(gram, packed.packed_inverse(gram))
 
-    def width(self, factor: _Factor, inputs: Array) -> Array:
-        return safe_sqrt(packed.packed_quadratic(factor.for_widths, self.outer))
+    def width(self, factor: Any, inputs: Array) -> Array:
+        return safe_sqrt(packed.packed_quadratic(factor.packed_inverse, self.outer))
+
+
+def _times(vector: Float[Array, " d"], matrix: Float[Array, "d d"]) -> Float[Array, " d"]:
+    """Return `vector @ matrix`. For a small one, calling a product routine would cost more than the arithmetic."""
+    return matmul(vector, matrix) if len(vector) > VECTOR else stored(jnp.sum(vector[:, None] * matrix, axis=0))
 
 
 def on_table(rows: Float[Array, "pairs d"]) -> Linear:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jaxrl_pess.ops.arrays import safe_divide
-from jaxrl_pess.ops.bits import keyed_hash, to_uniform
+from jaxrl_pess.ops.rejection import padded, redraw, rejected, uniforms
 
 # Below this mean the rejection method does not apply, and the distribution is walked from 0.
 _SMALL_MEAN, _MOST_SMALL_DRAW, _STRIDE = 10, 40, 8
@@ -43,19 +43,11 @@ def multinomial(
 
 def _binomial(seed: Array, count: Array, chance: Array) -> Array:
     count, is_flipped = count.astype(jnp.int32), chance > 0.5
-    p, n = jnp.where(chance > 0, jnp.where(is_flipped, 1 - chance, chance), 0), count.astype(chance.dtype)
-    is_small = ~(n * p >= _SMALL_MEAN)
-
-    def uniforms(round_: Array) -> list[Array]:
-        counter = round_ * len(count) + jnp.arange(len(count), dtype=jnp.uint32)
-        return [to_uniform(keyed_hash(counter, *words), chance.dtype) for words in seed]
-
-    def retry(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        round_, drawn = state
-        return round_ + 1, jnp.where(drawn < 0, _propose(count, p, *uniforms(round_)), drawn)
-
-    walked = _walk(count, p, jnp.where(is_small, uniforms(jnp.uint32(0))[0], 0))
-    _, drawn = jax.lax.while_loop(lambda x: (x[1] < 0).any(), retry, (jnp.uint32(1), jnp.where(is_small, walked, -1)))
+    rarer = jnp.where(chance > 0, jnp.where(is_flipped, 1 - chance, chance), 0)
+    trials, p = padded(count), padded(jax.lax.stop_gradient(rarer))
+    is_small = ~(trials.astype(p.dtype) * p >= _SMALL_MEAN)
+    walked = _walk(trials, p, jnp.where(is_small, uniforms(seed, len(p), p.dtype)[0], 0))
+    drawn = redraw(_propose, seed, jnp.where(is_small, walked, rejected(jnp.int32)), trials, p)[: len(count)]
     return jnp.where(is_flipped, count - drawn, drawn)
 
 
@@ -79,7 +71,7 @@ def _walk(count: Array, p: Array, uniform: Array) -> Array:
 
 
 def _propose(count: Array, p: Array, first: Array, second: Array) -> Array:
-    """Return a draw, or −1 if it is rejected."""
+    """Return a draw, or `rejected`."""
     n, q = count.astype(p.dtype), 1 - p
     mean, spread = n * p, jnp.sqrt(n * p * q)
     mode = jnp.floor(mean)
@@ -94,7 +86,8 @@ def _propose(count: Array, p: Array, first: Array, second: Array) -> Array:
     log_ratio = step * tilt - _log_factorial_excess(below, step) - _log_factorial_excess(above, -step)
     is_accepted = jnp.log(second * (2.83 + 5.1 / b) * spread / (a / edge**2 + b)) <= log_ratio
     is_possible = (step > -below) & (step < above)
-    return jnp.where(is_accepted & is_possible, mode.astype(jnp.int32) + offset.astype(jnp.int32), -1)
+    drawn = mode.astype(jnp.int32) + offset.astype(jnp.int32)
+    return jnp.where(is_accepted & is_possible, drawn, rejected(jnp.int32))
 
 
 def _log_factorial_excess(base: Array, step: Array) -> Array:

@@ -14,5 +14,5 @@ def aligned_half(size: int) -> int:
 
 
 def in_order(x: Array) -> Array:
-    """Store `x` with its last axis side by side. Given more than one axis, `stored` lets the compiler pick any order."""
+    """Store `x` with its last axis side by side. Alone, `stored` lets the compiler pick any order of the axes."""
     return stored(x.ravel()).reshape(x.shape)

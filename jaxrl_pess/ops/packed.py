@@ -13,6 +13,7 @@ from jaxtyping import Array, Float
 
 from jaxrl_pess.ops.arrays import lookup, matmul
 from jaxrl_pess.ops.lanes import from_lanes
+from jaxrl_pess.ops.layout import VECTOR
 
 
 def packed_outer(features: Float[Array, "n d"]) -> Float[Array, "n packed"]:
@@ -26,9 +27,22 @@ def packed_identity(size: int) -> np.ndarray:
     return np.equal(*np.triu_indices(size))
 
 
+def packed_diagonal(packed: Float[Array, " packed"]) -> Float[Array, " d"]:
+    """Return the diagonal of the matrix."""
+    return lookup(packed, jnp.asarray(_positions(_side(len(packed))).diagonal()))
+
+
 def unpack(packed: Float[Array, " packed"]) -> Float[Array, "d d"]:
     """Return the full symmetric matrix."""
-    return lookup(packed, jnp.asarray(_positions(_side(len(packed)))))
+    positions = _positions(_side(len(packed)))
+    if len(positions) <= VECTOR:
+        return lookup(packed, jnp.asarray(positions))
+
+    # With shared positions a batch is gathered with its lanes last, and large matrices are slow to transpose back.
+    def lane_by_lane(lanes: Array) -> Array:
+        return jax.vmap(lookup)(lanes, jnp.broadcast_to(positions.ravel(), (len(lanes), positions.size)))
+
+    return from_lanes(lane_by_lane)(packed).reshape(positions.shape)
 
 
 def packed_quadratic(packed: Float[Array, " packed"], outer: Float[Array, "n packed"]) -> Float[Array, " n"]:

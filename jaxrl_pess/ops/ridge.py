@@ -6,7 +6,7 @@ from jaxtyping import Array, Float, ScalarLike
 
 from jaxrl_pess.ops.arrays import matmul
 from jaxrl_pess.ops.layout import aligned_half, in_order
-from jaxrl_pess.ops.triangular import cholesky_and_inverse, cholesky_solve
+from jaxrl_pess.ops.triangular import cholesky_and_inverse, cholesky_and_inverse_diagonal, cholesky_solve
 
 _SMALL_BLOCK = 48
 
@@ -14,13 +14,13 @@ _SMALL_BLOCK = 48
 def ridge_gram(features: Float[Array, "n d"], weight: Float[Array, " n"], ridge: ScalarLike) -> Float[Array, "d d"]:
     """Return Λ = Σ weight·φφᵀ + ridge·I over the rows φ of `features`."""
     chex.assert_equal_shape_prefix([features, weight], 1)
-    return matmul(features.T * weight[None], features) + ridge * jnp.eye(features.shape[1], dtype=features.dtype)
+    return matmul(features.T, weight[:, None] * features) + ridge * jnp.eye(features.shape[1], dtype=features.dtype)
 
 
 def ridge_factor(gram: Float[Array, "d d"]) -> Float[Array, "d d"]:
     """Return the lower Cholesky factor of Λ, or NaN where rounding has made it meaningless (see `resolvable`)."""
-    factor, inverse = cholesky_and_inverse(gram)
-    return jnp.where(resolvable(jnp.diag(gram), jnp.sum(inverse**2, axis=0)), factor, jnp.nan)
+    factor, inverse_diagonal = cholesky_and_inverse_diagonal(gram)
+    return jnp.where(resolvable(jnp.diag(gram), inverse_diagonal), factor, jnp.nan)
 
 
 def ridge_solve(factor: Float[Array, "d d"], moment: Float[Array, " d"]) -> Float[Array, " d"]:

@@ -4,15 +4,21 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxrl_pess.ops.arrays import lookup, stored
 from jaxrl_pess.ops.induction import scan_steps
 from jaxrl_pess.ops.lanes import from_lanes
 
-_SMALL, _MANY = 24, 8
+_MANY, _MOST_TO_FACTOR, _MOST_TO_SOLVE = 8, 48, 24
 
 
 def cholesky_and_inverse(gram: Float[Array, "d d"]) -> tuple[Float[Array, "d d"], Float[Array, "d d"]]:
     """Return the lower Cholesky factor and its inverse, which hold NaN if the matrix is not positive definite."""
-    return from_lanes(_factor_lanes)(gram)
+    return from_lanes(_factor_lanes)(gram)[:2]
+
+
+def cholesky_and_inverse_diagonal(gram: Float[Array, "d d"]) -> tuple[Float[Array, "d d"], Float[Array, " d"]]:
+    """Return the lower Cholesky factor, and the diagonal of the inverse of `gram`."""
+    return from_lanes(_factor_lanes)(gram)[::2]
 
 
 def solve_lower(
@@ -26,39 +32,42 @@ def cholesky_solve(factor: Float[Array, "d d"], right: Float[Array, " d"]) -> Fl
     return from_lanes(_solve_lanes)(factor, right)
 
 
-def _suits_lapack(matrices: Array) -> bool:
-    return len(matrices) < _MANY or matrices.shape[-1] > _SMALL
+def _suits_lapack(matrices: Array, most: int) -> bool:
+    """The larger the matrices, the more of them it takes to pay for a loop over their pivots."""
+    return len(matrices) < _MANY or matrices.shape[-1] > min(3 * len(matrices), most)
 
 
-def _factor_lanes(grams: Array) -> tuple[Array, Array]:
+def _factor_lanes(grams: Array) -> tuple[Array, Array, Array]:
     size = grams.shape[-1]
-    identity = jnp.broadcast_to(jnp.eye(size, dtype=grams.dtype), grams.shape)
-    if _suits_lapack(grams):
+    if _suits_lapack(grams, _MOST_TO_FACTOR):
         factor = jnp.linalg.cholesky(grams.mT, symmetrize_input=False)  # LAPACK reads the transpose without a copy
-        return factor, solve_lower(factor, identity)
+        inverse = solve_lower(factor, jnp.broadcast_to(jnp.eye(size, dtype=grams.dtype), grams.shape))
+        return factor, inverse, jnp.sum(inverse**2, axis=1)
 
     index = jnp.arange(size, dtype=jnp.uint32)[:, None]
 
     def pivoted(rows: Array, pivot: Array) -> tuple[Array, ...]:
-        line = jax.lax.dynamic_index_in_dim(rows, pivot, keepdims=False)
-        scale = jax.lax.rsqrt(jax.lax.dynamic_index_in_dim(line, pivot))
-        kept = jnp.broadcast_to(index != pivot, line.shape).astype(line.dtype)
-        return rows, jnp.where(index >= pivot, line * scale, 0), jnp.where(index == pivot, 1, line) * scale, kept
+        line = stored(jax.lax.dynamic_index_in_dim(rows, pivot, keepdims=False))
+        scale = 1 / jax.lax.dynamic_index_in_dim(line, pivot)
+        return rows, jnp.where(index > pivot, line * scale, 0), jnp.where(index == pivot, 1, line)
 
-    def eliminate(carry: tuple[Array, ...], pivot: Array) -> tuple[tuple[Array, ...], tuple[Array, Array]]:
-        """Row operations turn [Λ | I] into [Lᵀ | L⁻¹]. Columns already cleared hold those of the right half."""
-        rows, column, line, kept = carry  # carried, because a slice fused into the update would not vectorise
-        return pivoted(rows * kept[None] - column[:, None] * line[None], pivot + 1), (
-            column,
-            jnp.where(index <= pivot, line, 0),
-        )
+    def eliminate(carry: tuple[Array, ...], pivot: Array) -> tuple[tuple[Array, ...], None]:
+        """Row operations turn [Λ | I] into [Lᵀ | L⁻¹], up to each row's scale. L⁻¹ fills the cleared entries."""
+        rows, column, line = carry  # carried, because a slice fused into the update would not vectorise
+        kept = jnp.where((index > pivot)[:, None] & (index == pivot)[None], 0, rows)
+        return pivoted(kept - column[:, None] * line[None], pivot + 1), None
 
-    _, (columns, inverse) = scan_steps(eliminate, pivoted(jnp.moveaxis(grams, 0, -1), jnp.uint32(0)), index[:, 0], size)
-    return columns.T, jnp.moveaxis(inverse, -1, 0)
+    first = pivoted(jnp.moveaxis(grams, 0, -1), jnp.uint32(0))
+    rows = scan_steps(eliminate, first, index[:, 0], size)[0][0]
+    scale = jax.lax.rsqrt(lookup(jax.lax.collapse(rows, 0, 2), index[:, 0] * (size + 1)))[:, None]
+    row, column = index[:, None], index[None]
+    factor = jnp.where(row <= column, rows * scale, 0)
+    inverse = jnp.where(row >= column, jnp.where(row == column, 1, rows) * scale, 0)
+    return factor.T, jnp.moveaxis(inverse, -1, 0), stored(jnp.sum(inverse**2, axis=0)).T
 
 
 def _solve_lanes(factors: Array, rights: Array) -> Array:
-    if _suits_lapack(factors):
+    if _suits_lapack(factors, _MOST_TO_SOLVE):
         return solve_lower(factors, solve_lower(factors, rights[..., None]), transpose=True)[..., 0]
     size = rights.shape[1]
 
