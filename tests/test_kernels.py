@@ -153,3 +153,15 @@ def test_the_value_is_differentiable_in_the_lengthscale(continuous, rank, rng):
 
     with jax.enable_x64():
         check_grads(jax.jit(value), (0.9,), order=1, modes=["rev"], eps=1e-6)
+
+
+@pytest.mark.parametrize("estimator", [Linear(joined), Kernel(RBF(0.7), joined)])
+def test_the_effective_dimension_is_the_sum_of_the_squared_widths(estimator, rng, tolerance):
+    @jax.jit
+    def both(inputs, count):
+        factor = estimator.factorise(inputs, count, 0.3)
+        return estimator.effective_dimension(factor, inputs, count, 0.3), estimator.width(factor, inputs)
+
+    count = np.arange(9.0) % 3
+    dimension, width = both(rng.normal(size=(9, 4)), count)
+    assert_allclose(dimension, count @ np.square(width), rtol=tolerance)

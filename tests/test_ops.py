@@ -25,13 +25,13 @@ def test_a_collinear_bonus_is_right_or_nan(n, tolerance):
     assert abs(bonus - 2**0.5) < 0.01 or (may_fail and np.isnan(bonus))
 
 
-@pytest.mark.parametrize("d", [1, 2, 7])
+@pytest.mark.parametrize("d", [1, 2, 17])
 def test_packed_kernels_match_numpy_under_nested_vmap(d, rng, tolerance):
-    x, counts = rng.normal(size=(20, d)), rng.random((2, 3, 20))
+    x, counts = rng.normal(size=(60, d)), rng.random((3, 3, 60))
     outer = ops.packed_outer(jnp.array(x))
     inverses = jax.vmap(jax.vmap(ops.packed_inverse))(jnp.array(counts) @ outer)
     expected = np.linalg.inv(x.T * counts[1, 2] @ x)
-    assert_allclose(ops.unpack(inverses[1, 2]), expected, atol=tolerance)
+    assert_allclose(jax.vmap(ops.unpack)(inverses[1])[2], expected, atol=tolerance)
     assert_allclose(ops.packed_quadratic(inverses[1, 2], outer), np.diag(x @ expected @ x.T), atol=tolerance)
 
 
@@ -154,3 +154,9 @@ def test_a_batch_of_small_factorisations_agrees_with_numpy(rng, tolerance):
     assert_allclose(jax.vmap(ops.whitener)(jnp.asarray(grams))[:8], np.linalg.inv(factors[:8]).mT, atol=tolerance)
     solved = jax.vmap(ops.ridge_solve)(factors, jnp.asarray(right))[:8]
     assert_allclose(solved, np.linalg.solve(grams, right[..., None])[:8, :, 0], atol=tolerance)
+
+
+def test_retried_draws_do_not_depend_on_the_rest_of_the_batch():
+    draw = jax.jit(jax.vmap(lambda key: ops.binomial(key, jnp.full(70, 30), jnp.full(70, 0.4))))
+    keys = ops.keys(0, 3)
+    assert_array_equal(draw(keys)[0], draw(keys[np.array([2, 0, 0])])[1])

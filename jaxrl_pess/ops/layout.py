@@ -4,8 +4,9 @@ from jaxtyping import Array
 
 from jaxrl_pess.ops.arrays import stored
 
-# Loops and products run fastest over a last axis that is a multiple of this.
-VECTOR = 16
+# Loops and products run fastest over a last axis that is a multiple of the first, and may not vectorise at all
+# unless it is one of the second.
+VECTOR, HALF_VECTOR = 16, 8
 
 
 def aligned_half(size: int) -> int:

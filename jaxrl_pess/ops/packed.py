@@ -13,7 +13,7 @@ from jaxtyping import Array, Float
 
 from jaxrl_pess.ops.arrays import lookup, matmul
 from jaxrl_pess.ops.lanes import from_lanes
-from jaxrl_pess.ops.layout import VECTOR
+from jaxrl_pess.ops.layout import HALF_VECTOR, VECTOR
 
 
 def packed_outer(features: Float[Array, "n d"]) -> Float[Array, "n packed"]:
@@ -71,7 +71,9 @@ def _invert_lanes(packed: Array) -> Array:
         return kept - lookup(line * scale[None], row) * lookup(line, column), None
 
     pivots = jnp.arange(size, dtype=jnp.uint32), jnp.asarray(_positions(size))
-    return -jax.lax.scan(sweep, packed.T, pivots)[0].T
+    spare = -len(packed) % HALF_VECTOR if len(packed) > HALF_VECTOR else 0
+    filled = jnp.pad(packed, ((0, spare), (0, 0)), mode="edge")
+    return -jax.lax.scan(sweep, filled.T, pivots)[0].T[: len(packed)]
 
 
 def _side(packed_length: int) -> int:

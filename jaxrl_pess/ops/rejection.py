@@ -14,11 +14,10 @@ from jaxtyping import Array, UInt32
 from jaxrl_pess.ops.arrays import lookup, stored
 from jaxrl_pess.ops.bits import keyed_hash, to_uniform
 from jaxrl_pess.ops.lanes import from_lanes
+from jaxrl_pess.ops.layout import HALF_VECTOR
 
 # One word marks which numbers of a column are still to be drawn.
 _MOST_ROWS = 32
-# With a number of columns that is no multiple of this, the proposals may not vectorise.
-_VECTOR = 8
 
 
 def rejected(dtype: DTypeLike) -> float | int:
@@ -46,7 +45,7 @@ def redraw(propose: Callable[..., Array], seed: UInt32[Array, "2 2"], drawn: Arr
 
 
 def _width(count: int) -> int:
-    return _VECTOR * max(-(-count // (_MOST_ROWS * _VECTOR)), 1)
+    return HALF_VECTOR * max(-(-count // (_MOST_ROWS * HALF_VECTOR)), 1)
 
 
 def _redraw_lanes(propose: Callable[..., Array], seeds: Array, drawn: Array, *parameters: Array) -> Array:
