@@ -7,8 +7,10 @@ from jaxtyping import Array, Float
 from jaxrl_pess.ops.arrays import lookup, stored
 from jaxrl_pess.ops.induction import scan_steps
 from jaxrl_pess.ops.lanes import from_lanes
+from jaxrl_pess.ops.layout import in_order
 
-_MANY, _MOST_TO_FACTOR, _MOST_TO_SOLVE = 8, 48, 24
+# The least batch that pays for a loop over the pivots, and the largest matrix for which it then does.
+_BATCH_AND_SIZE = (8, 20), (64, 48)
 
 
 def cholesky_and_inverse(gram: Float[Array, "d d"]) -> tuple[Float[Array, "d d"], Float[Array, "d d"]]:
@@ -32,14 +34,13 @@ def cholesky_solve(factor: Float[Array, "d d"], right: Float[Array, " d"]) -> Fl
     return from_lanes(_solve_lanes)(factor, right)
 
 
-def _suits_lapack(matrices: Array, most: int) -> bool:
-    """The larger the matrices, the more of them it takes to pay for a loop over their pivots."""
-    return len(matrices) < _MANY or matrices.shape[-1] > min(3 * len(matrices), most)
+def _suits_lapack(matrices: Array) -> bool:
+    return not any(len(matrices) >= batch and matrices.shape[-1] <= size for batch, size in _BATCH_AND_SIZE)
 
 
 def _factor_lanes(grams: Array) -> tuple[Array, Array, Array]:
     size = grams.shape[-1]
-    if _suits_lapack(grams, _MOST_TO_FACTOR):
+    if _suits_lapack(grams):
         factor = jnp.linalg.cholesky(grams.mT, symmetrize_input=False)  # LAPACK reads the transpose without a copy
         inverse = solve_lower(factor, jnp.broadcast_to(jnp.eye(size, dtype=grams.dtype), grams.shape))
         return factor, inverse, jnp.sum(inverse**2, axis=1)
@@ -67,15 +68,20 @@ def _factor_lanes(grams: Array) -> tuple[Array, Array, Array]:
 
 
 def _solve_lanes(factors: Array, rights: Array) -> Array:
-    if _suits_lapack(factors, _MOST_TO_SOLVE):
+    if _suits_lapack(factors):
         return solve_lower(factors, solve_lower(factors, rights[..., None]), transpose=True)[..., 0]
-    size = rights.shape[1]
+    lanes, size = rights.shape
+    entries = in_order(factors.reshape(lanes, -1).T)
+    index, matrix = jnp.arange(size, dtype=jnp.uint32), entries.reshape(size, size, lanes)
 
-    def substitute(left: Array, at: tuple[Array, Array]) -> tuple[Array, Array]:
-        pivot, line = at
-        found = jax.lax.dynamic_index_in_dim(left, pivot) / jax.lax.dynamic_index_in_dim(line, pivot)
-        return left - line * found, found[0]
+    def substitute(right: Array, backwards: bool) -> Array:
+        def eliminate(left: Array, pivot: Array) -> tuple[Array, None]:
+            line = stored(jax.lax.dynamic_index_in_dim(matrix, pivot, 0 if backwards else 1, keepdims=False))
+            found = stored(jax.lax.dynamic_index_in_dim(left, pivot) / jax.lax.dynamic_index_in_dim(line, pivot))
+            is_open = index < pivot if backwards else index > pivot
+            settled = jnp.where((index == pivot)[:, None], found, left)
+            return jnp.where(is_open[:, None], left - line * found, settled), None
 
-    pivots = jnp.arange(size, dtype=jnp.uint32)
-    _, halfway = scan_steps(substitute, rights.T, (pivots, factors.T), size)
-    return scan_steps(substitute, halfway, (pivots, jnp.moveaxis(factors, 0, -1)), size, reverse=True)[1].T
+        return scan_steps(eliminate, right, index, size, reverse=backwards)[0]
+
+    return substitute(substitute(rights.T, False), True).T
