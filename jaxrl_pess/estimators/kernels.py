@@ -29,11 +29,16 @@ class KernelFunction(Module):
         # With each coordinate's values side by side, its terms vectorise across inputs.
         pairwise = jax.vmap(jax.vmap(self, (None, 1)), (0, None))
         # Fused into a product, the kernel would be interpreted one operation at a time.
-        return stored(pairwise(stored(left), in_order(right.T)).astype(float))
+        return stored(pairwise(stored(left), _by_coordinate(right)).astype(float))
 
     def adapted(self, rows: Float[Array, "n d"], weight: Float[Array, " n"]) -> Self:
         """Return this kernel with any setting that was left open chosen from these inputs."""
         return self
+
+
+def _by_coordinate(rows: Float[Array, "n d"]) -> Float[Array, "d n"]:
+    """Transpose by a product, which no compiler fuses into the kernel. A plain transpose would make it run scalar."""
+    return in_order(matmul(jnp.eye(rows.shape[1]), rows.T) if rows.shape[1] <= _UNROLLED and len(rows) > 1 else rows.T)
 
 
 class _Radial(KernelFunction):
