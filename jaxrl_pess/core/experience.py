@@ -157,6 +157,11 @@ def count_transitions(task: Task, data: Dataset, *, pooled: bool) -> Counts:
     return _count(_read_rows(task, data, with_rewards=True), data, shape)
 
 
+def count_pairs(task: Task, data: Dataset) -> Float[Array, "H pairs"]:
+    """Return each step's weighted number of rows of each pair."""
+    return _count_pairs(_read_rows(task, data, with_rewards=False), data, task.horizon, task.num_pairs)
+
+
 def is_pooled(task: Task, data: Dataset, by_step: bool = False) -> bool:
     """Say whether all steps share one estimate, and refuse a log whose steps do not fit the task.
 

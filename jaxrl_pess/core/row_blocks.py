@@ -72,9 +72,9 @@ class Blocks(Module):
             def added() -> Any:
                 return jax.tree.map(combine, summary, summary_of(index))
 
-            return added() if self.occupied is None else jax.lax.cond(
-                self.occupied[index], added, lambda: summary
-            ), None
+            if self.occupied is None:
+                return added(), None
+            return jax.lax.cond(self.occupied[index], added, lambda: summary), None
 
         start = jax.tree.map(lambda x: jnp.full(x.shape, neutral, x.dtype), jax.eval_shape(summary_of, 0))
         return scan_steps(add, start, jnp.arange(self.count), self.count)[0]

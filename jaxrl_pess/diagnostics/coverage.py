@@ -1,16 +1,16 @@
 """The coverage conditions of Jin et al., Corollaries 4.5 and 4.6. With no features, they are one-hot."""
 
-import math
-
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.dataset import Dataset
+from jaxrl_pess.core.experience import count_pairs
 from jaxrl_pess.core.folds import split_folds
 from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.module import replace
+from jaxrl_pess.core.pairs import from_pairs
 from jaxrl_pess.core.planning import occupancy, plan
 from jaxrl_pess.core.policy import Policy
 from jaxrl_pess.core.status import InputError
@@ -18,7 +18,6 @@ from jaxrl_pess.core.task import Task
 from jaxrl_pess.estimators.linear import on_table
 from jaxrl_pess.ops.arrays import safe_divide
 from jaxrl_pess.ops.spectral import largest_multiple
-from jaxrl_pess.ops.tally import sum_by
 
 
 def log_counts(task: Task, data: Dataset, *, split: bool = False) -> Float[Array, "H S A"]:
@@ -29,10 +28,7 @@ def log_counts(task: Task, data: Dataset, *, split: bool = False) -> Float[Array
     if split:
         data, flags = split_folds(data, task.horizon)
         status |= flags
-    sizes, step = (task.horizon, task.num_states, task.num_actions), jnp.indices(data.action.shape)[1]
-    cell = jnp.ravel_multi_index((step, data.state, data.action), sizes, mode="clip")
-    weight = data.in_memory_order(data.row_weight).ravel() if data.is_padded else jnp.ones(cell.size)
-    counts = sum_by(data.in_memory_order(cell).ravel(), weight, math.prod(sizes)).reshape(sizes)
+    counts = jax.vmap(from_pairs, (0, None))(count_pairs(task, data), task.num_states)
     return jnp.where(status == 0, counts, jnp.nan)
 
 

@@ -46,9 +46,9 @@ def stream_seeds(key: Array, streams: int) -> UInt32[Array, "streams 2"]:
     return stored(jax.random.bits(key, (2 * streams,), jnp.uint32)).reshape(2, streams).T
 
 
-def stream(seed: UInt32[Array, " 2"], length: int) -> UInt32[Array, " length"]:
-    """Return one row of `random_bits`, for a loop that makes its own as it goes."""
-    return keyed_hash(jnp.arange(length, dtype=jnp.uint32), seed[0], seed[1])
+def stream(seed: UInt32[Array, " 2"], length: int, start: Array | int = 0) -> UInt32[Array, " length"]:
+    """Return a stretch of one row of `random_bits`, for a loop that makes its own as it goes."""
+    return keyed_hash(start + jnp.arange(length, dtype=jnp.uint32), seed[0], seed[1])
 
 
 def keyed_hash(counter: Array, first: Array, second: Array) -> Array:

@@ -12,7 +12,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, UInt32
 
 from jaxrl_pess.ops.arrays import lookup, stored
-from jaxrl_pess.ops.bits import keyed_hash, to_uniform
+from jaxrl_pess.ops.bits import stream, to_uniform
 from jaxrl_pess.ops.lanes import from_lanes
 from jaxrl_pess.ops.layout import HALF_VECTOR
 
@@ -32,8 +32,7 @@ def padded(x: Array) -> Array:
 
 def uniforms(seed: UInt32[Array, "2 2"], length: int, dtype: DTypeLike, start: Array | int = 0) -> list[Array]:
     """Return a stretch of each of the seed's two streams."""
-    counter = start + jnp.arange(length, dtype=jnp.uint32)
-    return [to_uniform(keyed_hash(counter, *words), dtype) for words in seed]
+    return [to_uniform(stream(words, length, start), dtype) for words in seed]
 
 
 def redraw(propose: Callable[..., Array], seed: UInt32[Array, "2 2"], drawn: Array, *parameters: Array) -> Array:
