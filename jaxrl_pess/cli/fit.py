@@ -10,7 +10,7 @@ import typer
 from jaxrl_pess import fitting
 from jaxrl_pess.cli import compiler
 from jaxrl_pess.cli.errors import reporting_errors
-from jaxrl_pess.cli.options import AsJson, DecimalMark, Overwrite, TextEncoding, column, reading
+from jaxrl_pess.cli.options import AsJson, Columns, DecimalMark, Overwrite, TextEncoding, column, reading
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.fitting.choices import Dynamics, EstimatorName
 from jaxrl_pess.fitting.evidence import BoundKind
@@ -40,16 +40,19 @@ def fit(
     seed: Annotated[int, typer.Option(help="Draws the split.")] = 0,
     overwrite: Overwrite = False,
     as_json: AsJson = False,
-    episode: Annotated[str | None, column("Whose decision it is.")] = None,
-    step: Annotated[str | None, column("A number or a date that orders an episode.")] = None,
-    state: Annotated[list[str] | None, column("What was known. Repeat it for several columns.")] = None,
-    action: Annotated[str | None, column("What was done.")] = None,
-    reward: Annotated[str | None, column("What it paid; more is better.")] = None,
-    next_state: Annotated[list[str] | None, column("One for each state column.")] = None,
-    terminated: Annotated[str | None, column("Whether nothing follows the row.")] = None,
-    truncated: Annotated[str | None, column("Whether only the logging stopped.")] = None,
-    propensity: Annotated[str | None, column("The probability of the logged action.")] = None,
-    probability: Annotated[str | None, column("In a known model, that of the transition.")] = None,
+    episode: Annotated[Columns, column("Whose decision it is.")] = None,
+    step: Annotated[Columns, column("A number or a date that orders an episode.")] = None,
+    state: Annotated[Columns, column("What the advice may depend on: a column, a,b for several, or rest.")] = None,
+    action: Annotated[Columns, column("What was done.")] = None,
+    reward: Annotated[Columns, column("What it paid; more is better.")] = None,
+    next_state: Annotated[Columns, column("One for each state column.")] = None,
+    terminated: Annotated[Columns, column("Whether nothing follows the row.")] = None,
+    truncated: Annotated[Columns, column("Whether only the logging stopped.")] = None,
+    propensity: Annotated[Columns, column("The probability of the logged action.")] = None,
+    probability: Annotated[Columns, column("In a known model, that of the transition.")] = None,
+    adjust: Annotated[Columns, column("Also known before the decision, for the verdict alone: a,b or rest.")] = None,
+    ignore: Annotated[Columns, column("To play no part, such as what came after the decision: a,b or rest.")] = None,
+    unit: Annotated[Columns, column("What groups episodes that are not independent, such as a clinic.")] = None,
     short_episodes: Annotated[ShortEpisodes | None, reading("Why episodes stop early with no flag.")] = None,
     uneven_steps: Annotated[bool, reading("Gaps in the steps hide no rows.", "--uneven-steps")] = False,
     states: Annotated[StateKind, reading("Whether numeric states are names or measurements.")] = "auto",
@@ -62,6 +65,7 @@ def fit(
     """Learn what to do from a log of past decisions, how sure that is, and where the log cannot say."""
     reader: Any = dict(episode=episode, step=step, state=state, action=action, reward=reward, next_state=next_state)
     reader |= dict(terminated=terminated, truncated=truncated, propensity=propensity, probability=probability)
+    reader |= dict(adjust=adjust, ignore=ignore, unit=unit)
     reader |= dict(horizon=horizon, decimal=decimal, lookalikes=lookalikes, encoding=encoding)
     of_logs: Any = dict(
         states=states, reward_range=reward_range, short_episodes=short_episodes, uneven_steps=uneven_steps

@@ -9,6 +9,8 @@ from jaxrl_pess.io.table import Decimal
 
 COLUMNS, READING = "Columns (found by their usual names; `none` leaves one out)", "Reading"
 
+# Even an option for one column takes a list, or else the last of several would win unseen.
+Columns = list[str] | None
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what this command wrote there before.")]
 DecimalMark = Annotated[Decimal | None, typer.Option(help="The mark before decimals.", rich_help_panel=READING)]

@@ -116,6 +116,13 @@ def first_count(rows: Ordered, step: np.ndarray, column: str | None) -> int | No
     return int(starts[0]) if (starts == int(starts[0])).all() else None
 
 
+def is_set_by_position(rows: Ordered, step: np.ndarray) -> bool:
+    """Say whether all episodes have the same times, so that these tell no more than a row's place in its episode."""
+    step, starts, lengths = step[rows.order], np.flatnonzero(rows.is_first), rows.lengths
+    in_longest = np.arange(len(step)) + np.repeat(starts[lengths.argmax()] - starts, lengths)
+    return bool((step == step[in_longest]).all())
+
+
 def check_stops(rows: Ordered, flag: np.ndarray, column: str | None) -> None:
     if (goes_on := flag & ~rows.is_last).any():
         at = int(goes_on.argmax())

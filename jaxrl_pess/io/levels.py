@@ -10,7 +10,7 @@ from jaxrl_pess.core.status import InputError
 from jaxrl_pess.io import database as sql
 from jaxrl_pess.io.table import Lookalikes, Table
 
-_NOT_AVAILABLE = r"(?i)na|nan|n/a|<na>|null|-?inf|#.*[!?]|#n/a|-|\?"
+NOT_AVAILABLE = r"(?i)na|nan|n/a|<na>|null|-?inf|#.*[!?]|#n/a|-|\?"
 # Full-width forms, then what a word processor substitutes. NFKC would also confuse x² with x2.
 _TYPESET = "".join(map(chr, range(0xFF01, 0xFF5F))) + "‘’“”‐‑–−"
 _TYPED = "".join(map(chr, range(0x21, 0x7F))) + "''\"\"----"
@@ -59,7 +59,7 @@ def read_filled(
     levels = read_levels(table, columns, lookalikes)
     is_number = "coalesce(isfinite(try_cast(key AS DOUBLE)), false)"
     words = table.database.execute(f"SELECT DISTINCT code, key FROM levels WHERE NOT {is_number} LIMIT 9").fetchall()
-    are_stand_ins = len(words) < len(levels.names) and all(re.fullmatch(_NOT_AVAILABLE, key) for _, key in words)
+    are_stand_ins = len(words) < len(levels.names) and all(re.fullmatch(NOT_AVAILABLE, key) for _, key in words)
     blanks = [code for code, _ in words if are_stand_ins]
     codes = [np.where(np.isin(each, blanks), -1, each) for each in levels.codes]
     for column, each, wanted in zip(columns, codes, needed, strict=True):

@@ -11,6 +11,7 @@ import numpy as np
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.core.task import Task
+from jaxrl_pess.io.covariates import Covariate
 from jaxrl_pess.io.labels import Labels
 
 MOST_PADDED_ROWS = 2**26
@@ -40,6 +41,17 @@ class Log:
     """What was inferred."""
     has_extra_state: bool = False
     """Whether a task has one state more than the labels name, which stands for any next state that was not seen."""
+    adjusted: tuple[Covariate, ...] = ()
+    """What was known before each decision besides its state: the `adjust` columns, and the time if there is one."""
+    spare: tuple[Covariate, ...] = ()
+    """The columns that vary, have no part and are not ignored."""
+    unit: Covariate | None = None
+    """Labels of the groups of episodes that are not independent of each other."""
+    is_unit_given: bool = False
+    """Whether the user named a unit, or said that there is none."""
+    is_range_given: bool = False
+    """Whether `reward_range` is what a step can pay, rather than what the log happened to hold."""
+    propensity_column: str | None = None
 
     @staticmethod
     def from_dataset(task: Task, data: Dataset, propensity: Any = None) -> "Log":
@@ -72,6 +84,7 @@ class Log:
             task.horizon,
             (min(float(low), reward.min()), max(float(high), reward.max())),
             labels,
+            is_range_given=True,
         )
 
     def __len__(self) -> int:
@@ -192,4 +205,7 @@ class Log:
     def rows(self, rows: np.ndarray, **changes: Any) -> "Log":
         """Return these rows, which must make up episodes of the same `lengths` unless those change too."""
         columns = {name: column[rows] for name in _ROW_COLUMNS if (column := getattr(self, name)) is not None}
-        return dataclasses.replace(self, **columns, **changes)
+        columns["adjusted"] = tuple(covariate.rows(rows) for covariate in self.adjusted)
+        columns["spare"] = tuple(covariate.rows(rows) for covariate in self.spare)
+        columns["unit"] = None if self.unit is None else self.unit.rows(rows)
+        return dataclasses.replace(self, **columns | changes)

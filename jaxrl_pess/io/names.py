@@ -1,6 +1,7 @@
 """Which column plays which part."""
 
 import difflib
+import functools
 import re
 import unicodedata
 from collections import Counter
@@ -40,6 +41,7 @@ USUAL = {
 }
 
 
+@functools.lru_cache(2**14)
 def plain(name: str) -> str:
     """Drop the letter case, width, spaces and punctuation in which spellings of one name differ."""
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name)).casefold()
@@ -63,14 +65,25 @@ def usual(part: str, columns: Sequence[str]) -> list[str]:
     return []
 
 
+def is_identifier(column: str) -> bool:
+    """Say whether a column is named like `id`, `account_id` or `accountId`."""
+    return re.search(r"(?i:(^|[\W_])id)$|[a-z]I[Dd]$", unicodedata.normalize("NFKC", column).strip()) is not None
+
+
+def is_bookkeeping(column: str) -> bool:
+    """Say whether a column is a frame's saved index, which has no name, or the version of `collect`'s own files."""
+    return re.fullmatch(r"|Unnamed: \d+|__index_level_\d+__|format_version", column) is not None
+
+
 def is_next(column: str) -> bool:
     return re.search(r"(?i)^next|[\W_](next|to|prime)$", column) is not None
 
 
-def next_of(column: str, columns: Sequence[str]) -> str | None:
-    """Return the column that holds this one's value a step later."""
-    spellings = {f"next{plain(column)}", f"{plain(column)}next"}
-    return next((other for other in columns if plain(other) in spellings), None)
+def next_of(columns: Sequence[str], among: Sequence[str]) -> list[str]:
+    """Return the columns that hold the values of these a step later, for those that have one."""
+    by_name = {plain(other): other for other in reversed(among)}
+    found = (by_name.get(f"next{plain(column)}") or by_name.get(f"{plain(column)}next") for column in columns)
+    return [other for other in found if other]
 
 
 def named(wanted: str, columns: Sequence[str], option: str) -> list[str]:

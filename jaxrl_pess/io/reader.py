@@ -9,6 +9,7 @@ import numpy as np
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.io import cells, episodes, names
+from jaxrl_pess.io.covariates import Covariate, of_times, read_covariates
 from jaxrl_pess.io.episodes import Ordered
 from jaxrl_pess.io.labels import Labels
 from jaxrl_pess.io.layout import Layout, expected_names, find_layout
@@ -45,7 +46,9 @@ def read_log(
         source: The path of a CSV, TSV, Parquet, JSON Lines, HDF5 or `.npz` file, or of a Minari dataset; a pandas,
             Polars or Arrow frame; a dict of arrays; or a `MinariDataset`.
         columns: `episode`, `step`, `state`, `action`, `reward`, `next_state`, `terminated`, `truncated` and
-            `propensity`, where they do not have a usual name. States may be several. "none" leaves a part out.
+            `propensity`, where they do not have a usual name. "none" leaves a part out. `adjust` names what was known
+            before a decision besides the state, `unit` the groups of episodes that are not independent, and `ignore`
+            columns that are to play no part. `state`, `adjust` and `ignore` take a list, "a,b", or "rest".
     """
     inputs.check_choices(read_log, locals())
     horizon = None if horizon is None else inputs.as_count("horizon", horizon)
@@ -53,7 +56,7 @@ def read_log(
         layout = find_layout(found.names, columns)
         if layout.is_model:
             raise KnownModelError("The table is a known model, with a probability in each row. Read it with read_mdp.")
-        table, notes = Table(database, found, layout.used, decimal, lookalikes), [layout.describe()]
+        table, notes = Table(database, found, layout.used, decimal, lookalikes, layout.spare), [layout.describe()]
         if totals := table.drop_totals(layout.action, layout.reward):
             notes.append(f"Left out as totals: row {', '.join(map(str, totals[:10]))}.")
         table.check_shape()
@@ -71,12 +74,14 @@ class _Reading:
     def log(self, horizon: int | None, reward_range: Any, kind: StateKind) -> Log:
         table, layout = self.table, self.layout
         reward = cells.numbers(table, layout.reward)
-        reward_range = self.reward_range(reward, reward_range)
+        is_range_given, reward_range = reward_range is not None, self.reward_range(reward, reward_range)
         action_names, action = self.actions()
         states = read_states(table, layout.state, layout.next_state, kind)
         ended, cut = self.flags()
-        rows, first_step = self.order(states, ended | cut, horizon)
+        rows, first_step, time = self.order(states, ended | cut, horizon)
         horizon = self.horizon(rows, horizon)
+        spare = read_covariates(table, layout.spare, rows.order, is_strict=False)
+        self.check_state([covariate.name for covariate in spare], horizon)
 
         state, ended, cut = (x[rows.order] for x in (states.state, ended, cut))
         episodes.check_stops(rows, ended, layout.terminated)
@@ -100,6 +105,12 @@ class _Reading:
             labels=Labels(action_names, layout.state, states.names, states.categories, layout.step, first_step),
             notes=tuple(self.notes),
             has_extra_state=bool((next_state[~ended] < 0).any()),
+            adjusted=(*read_covariates(table, layout.adjust, rows.order, is_strict=True), *time),
+            spare=tuple(spare),
+            unit=self.units(rows),
+            is_unit_given="unit" in layout.given,
+            is_range_given=is_range_given,
+            propensity_column=layout.propensity,
         )
 
     def reward_range(self, reward: np.ndarray, given: Any) -> tuple[float, float]:
@@ -135,12 +146,26 @@ class _Reading:
         if self.layout.propensity is None:
             return None
         chance = cells.numbers(self.table, self.layout.propensity)
-        remedy = "Give the logged action's probability, above 0 and at most 1; or give --propensity none."
-        self.table.require((chance > 0) & (chance <= 1 + 1e-6), self.layout.propensity, remedy)
+        remedy = "Give the logged action's probability, from 0 to 1; or give --propensity none."
+        self.table.require((chance >= 0) & (chance <= 1 + 1e-6), self.layout.propensity, remedy)
         return np.minimum(chance, 1)[rows.order]
 
-    def order(self, states: States, stops: np.ndarray, horizon: int | None) -> tuple[Ordered, int | None]:
-        """Return the rows in order, and the number at which the step column starts if it counts steps."""
+    def units(self, rows: Ordered) -> Covariate | None:
+        if (column := self.layout.unit) is None:
+            return None
+        unit = read_filled(self.table, [column], self.table.lookalikes).codes[0][rows.order]
+        if (changes := (np.diff(unit) != 0) & ~rows.is_first[1:]).any():
+            at = int(changes.argmax())
+            raise InputError(
+                f"{rows.episode(at)} has two values in column {column!r}: in {rows.place(at)} and "
+                f"{rows.place(at + 1)}. --unit takes a column that groups whole episodes."
+            )
+        return Covariate(column, unit.astype(np.int32), True, False)
+
+    def order(
+        self, states: States, stops: np.ndarray, horizon: int | None
+    ) -> tuple[Ordered, int | None, list[Covariate]]:
+        """Return the rows in order, the first step's number if steps are counted, and the time if it says more."""
         table, layout = self.table, self.layout
         steps, are_numbers = cells.times(table, layout.step) if layout.step else ([], False)
         if layout.episode:
@@ -151,21 +176,29 @@ class _Reading:
         else:
             rows, note = episodes.by_row_order(table, layout, states, steps, stops, horizon)
             self.notes.append(note)
-        if not (are_numbers and layout.counts_steps) or self.uneven_steps:
-            return rows, None
-        return rows, episodes.first_count(rows, steps[0], layout.step)
+        is_count = are_numbers and layout.counts_steps and not self.uneven_steps
+        first_step = episodes.first_count(rows, steps[0], layout.step) if is_count else None
+        if layout.step is None or first_step is not None or episodes.is_set_by_position(rows, steps[0]):
+            return rows, first_step, []
+        return rows, None, [of_times(layout.step, steps, are_numbers).rows(rows.order)]
 
     def horizon(self, rows: Ordered, horizon: int | None) -> int:
-        layout = self.layout
         if horizon is None:
             horizon = int(rows.lengths.max())
             self.notes.append(f"The horizon is {horizon:,}, the length of the longest episode.")
-        if horizon > 1 and not layout.state and layout.unused and not layout.is_stateless:
-            raise InputError(
-                f"There is no state column among {names.listed(layout.unused)}. "
-                "Name it with --state, or give --state none if decisions depend on nothing."
-            )
         return horizon
+
+    def check_state(self, spare: list[str], horizon: int) -> None:
+        """Refuse to take decisions as depending on nothing, while a column may be what they depended on."""
+        layout = self.layout
+        if horizon == 1:
+            spare = [] if layout.propensity else [column for column in spare if not names.is_identifier(column)]
+        if spare and not layout.state and "state" not in layout.given:
+            raise InputError(
+                f"There is no state column among {names.listed(spare)}. If they were known before each decision, give "
+                "--state rest, or --state a,b for some of them; or --adjust those that the advice is not to depend on. "
+                "Give --ignore for those that came after it, or --state none if decisions depend on nothing."
+            )
 
     def unmarked_endings(
         self,

@@ -1,6 +1,6 @@
 """The cells of a table that are needed, held in DuckDB, and how to point at one in a message."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple, NoReturn
 
 import numpy as np
@@ -11,7 +11,8 @@ from jaxrl_pess.io.database import Database
 Decimal = Literal["point", "comma"]
 Lookalikes = Literal["merge", "keep"]
 
-MOST_ROWS = 10**8
+MOST_ROWS, MOST_SPARE_CELLS = 10**8, 2**29
+_CELLS_AT_ONCE = 2**22
 _TOTAL = r"(?i)^\s*(grand |sub-?)?(totals?|sum|summe|gesamt|average|mean)\b"
 
 
@@ -47,11 +48,12 @@ class Table:
         wanted: Iterable[str],
         decimal: Decimal | None,
         lookalikes: Lookalikes | None = None,
+        spare: Collection[str] = (),
     ) -> None:
         self.database, self.source = database, source
         self.decimal: Decimal | None = decimal
         self.lookalikes: Lookalikes | None = lookalikes
-        wanted = set(wanted)
+        wanted, most_rows = {*wanted, *spare}, min(MOST_ROWS, MOST_SPARE_CELLS // max(len(spare), 1))
         self.columns = {
             column.name: column._replace(sql=f"c{index}")
             for index, column in enumerate(source.columns)
@@ -63,10 +65,17 @@ class Table:
             CREATE TABLE cells AS
             SELECT (_line + {source.first_row - 1})::INTEGER AS line, {source.is_misshapen} AS is_misshapen,
                    regexp_matches(coalesce({filled}), '{_TOTAL}') AS says_total {cells}
-            FROM (SELECT row_number() OVER () AS _line, * FROM {source.relation} LIMIT {MOST_ROWS + 1})
+            FROM (SELECT row_number() OVER () AS _line, * FROM {source.relation} LIMIT {most_rows + 1})
             WHERE coalesce({filled}) IS NOT NULL
         """)
         self._index()
+        if self.lines[-1] - source.first_row >= most_rows:
+            raise InputError(
+                f"The table has more than {MOST_ROWS:,} rows, which is the limit. Give a sample of it."
+                if most_rows == MOST_ROWS
+                else f"The {len(spare):,} columns with no part hold more than {MOST_SPARE_CELLS:,} cells, which is the "
+                "limit. Name those that matter with --state or --adjust, and give --ignore rest."
+            )
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -87,6 +96,13 @@ class Table:
         by_line = np.empty(self.lines[-1] + 1, np.asarray(found["x"]).dtype)
         by_line[found["line"]] = found["x"]
         return by_line[self.lines]
+
+    def fetch_each(self, expressions: Sequence[str]) -> Iterator[np.ndarray]:
+        """Like `fetch`, with few queries for a short, wide table and little memory for a long one."""
+        batch = max(1, _CELLS_AT_ONCE // len(self))
+        for start in range(0, len(expressions), batch):
+            chosen = ", ".join(f"{each} AS x{i}" for i, each in enumerate(expressions[start : start + batch]))
+            yield from map(np.asarray, self.database.execute(f"SELECT {chosen} FROM cells").fetchnumpy().values())
 
     def text(self, column: str, row: Any) -> str:
         cell = self.one(f"SELECT {self.columns[column].sql}::VARCHAR FROM cells WHERE line = {self.lines[row]}")[0]
@@ -143,5 +159,3 @@ class Table:
         self.lines = self.fetch("line")
         if not len(self):
             raise InputError("The table has no rows. Give at least one.")
-        if self.lines[-1] - self.source.first_row >= MOST_ROWS:
-            raise InputError(f"The table has more than {MOST_ROWS:,} rows, which is the limit. Give a sample of it.")
