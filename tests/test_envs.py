@@ -84,3 +84,36 @@ def test_plug_in_falls_for_spurious_correlation_and_pevi_does_not():
 
     pevi, plug_in = jp.batch(gaps)(jp.keys(0, 200))
     assert pevi.mean() < 0.02 and plug_in.mean() > 0.48
+
+
+@pytest.mark.parametrize(
+    ("draw", "dimension", "logged", "sampled"),
+    [
+        (jp.envs.random_gp, 1, [1.2595, -0.0807, -0.1394], [2.2524, 2.1737, 1.5663]),
+        (jp.envs.random_gp, 2, [0.2895, 0.0370, 0.4636], [1.5450, 1.2872, 1.4330]),
+        (jp.envs.random_knr, 1, [0.3736, -0.4955, -0.1410], [1.9697, 1.3557, 1.7583]),
+    ],
+)
+def test_a_key_means_the_same_model_log_and_posterior_draw_everywhere(draw, dimension, logged, sampled):
+    key = jax.random.key(0)
+
+    @jax.jit
+    def drawn(env, model):
+        data = jp.collect(key, env, lambda *_: jax.numpy.full(3, 1 / 3), 2)
+        q = jp.plan(model.fit(env.task, data).sample(key)).q[0]
+        return data.next_state[0, :, 0], q[len(q) // 2]
+
+    states, q = drawn(*draw(key, dimension, 3, 3))
+    assert_allclose(states, logged, atol=2e-3)
+    assert_allclose(q, sampled, atol=1e-2)
+
+
+def test_a_drawn_gp_has_its_kernel_as_covariance():
+    states = np.array([[0.0, 0.0], [1.0, 0.1], [-2.0, 2.5]])
+
+    def means(key):
+        return jax.vmap(jp.envs.random_gp(key, 2, 2, 2)[0].mean)(states, np.array([0, 0, 1]))[:, 1]
+
+    near = np.exp(-1.01 / 4)
+    expected = 0.25 * np.array([[1, near, 0], [near, 1, 0], [0, 0, 1]])
+    assert_allclose(np.cov(jp.batch(means)(jp.keys(0, 3000)).T), expected, atol=0.025)

@@ -51,12 +51,24 @@ def test_every_pair_keeps_the_contract(kind, algorithm):
         return solution.status, solution.value, solution.lower, solution.upper, value_in(env, solution.policy)
 
     status, value, lower, upper, truth = jp.batch(trial)(jp.keys(0, 12), np.r_[0, [1] * 8, [600] * 3])
-    gaps = jax.jit(value_in)(env, best if is_finite else jax.tree_util.Partial(best)) - truth
+    gaps = jax.jit(value_in)(env, best) - truth
     assert status.tolist() == [jp.Status.BAD_EPISODE] + 11 * [0] and np.isnan([value[0], truth[0]]).all()
     assert gaps[9:].mean() < min(0.03, gaps[1:9].mean() / 2)
     assert np.abs(value - truth)[9:].max() < (0.1 if algorithm == "pspo" else 0.5)
     if algorithm == "cppo":
         assert (lower[1:] <= value[1:]).all() and (value[1:] <= upper[1:]).all() and (lower <= truth + 0.02)[1:].all()
+
+
+@pytest.mark.parametrize("draw", [envs.random_gp, envs.random_knr])
+def test_pspo_shuns_an_unlogged_action_that_only_the_prior_favours(draw):
+    def gap(seed, key):
+        env, model = draw(jax.random.key(seed), 1, 3, 3)
+        best = env.epsilon_optimal(0)
+        data = jp.collect(key, env, lambda h, s: 0.5 * best(h, s) + jnp.array([0.25, 0.25, 0]), 600)
+        return value_in(env, best) - value_in(env, jp.solve(ALGORITHMS["pspo"](model), env.task, data, key=key).policy)
+
+    # By posterior means alone, four of these models of each kind have a gap above 0.05.
+    assert jp.batch(gap)(np.arange(40), jp.keys(0, 40)).max() < 0.04
 
 
 def test_algorithm_2_matches_the_oracle(rng, tolerance):

@@ -1,11 +1,12 @@
 """Policy optimisation with posterior sampling (Uehara and Sun, section 5)."""
 
-from typing import Any, ClassVar
+import math
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, Float
 
 from jaxrl_pess.algorithms.model_based import Learned, ModelBased, learned
 from jaxrl_pess.core import inputs
@@ -20,6 +21,14 @@ from jaxrl_pess.ops.mirror import raise_logits, to_probabilities
 
 _STEP_SIZE = 100.0
 _MOST_MIXTURE_ENTRIES = 2**29
+
+
+class _Iterate(NamedTuple):
+    logits: Float[Array, "H S A"]
+    totals: tuple[Float[Array, "H S"], Float[Array, "H S A"]]
+    """V and Q, summed over the draws that value the policy."""
+    q: Float[Array, "H S A"] | None
+    """Q in the last iteration's draws, if their spread is wanted: NaN before the first."""
 
 
 class _MirrorAscent(ModelBased):
@@ -43,17 +52,19 @@ class _MirrorAscent(ModelBased):
             raise InputError(f"A mixture holds at most {_MOST_MIXTURE_ENTRIES:,} probabilities. Use the last iterate.")
         step_size = _STEP_SIZE / fit.task.reward_span if self.step_size is None else self.step_size
         seeds, model_of = self.models_for(fit, key, count * self.draws)
+        is_wary = self.is_cautious and fit.extrapolates
 
-        def iterate(carry: tuple[Array, Any], at: tuple[Array, Array, Array]) -> tuple[tuple[Array, Any], Any]:
-            (logits, totals), (seeds, updates, share) = carry, at
+        def iterate(carry: _Iterate, at: tuple[Array, Array, Array]) -> tuple[_Iterate, Array | None]:
+            (logits, totals, earlier), (seeds, updates, share) = carry, at
 
             def values(seed: Array) -> tuple[Array, Array]:
                 return values_under(model_of(seed), Policy(to_probabilities(logits)))
 
             v, q = values(seeds[0]) if self.draws == 1 else (x.mean(axis=0) for x in jax.vmap(values)(seeds))
             # Q is the advantage but for a constant in each state, which the update ignores.
-            logits = raise_logits(logits, q, updates * step_size)
-            return (logits, (totals[0] + share * v, totals[1] + share * q)), logits if self.mixture else None
+            logits = raise_logits(logits, q if earlier is None else self._less_doubt(q, earlier), updates * step_size)
+            totals = totals[0] + share * v, totals[1] + share * q
+            return _Iterate(logits, totals, q if is_wary else None), logits if self.mixture else None
 
         # The policy has not learned from the draw that values it, so these averages estimate posterior means.
         number = np.arange(count)
@@ -61,7 +72,8 @@ class _MirrorAscent(ModelBased):
         schedule = (jnp.asarray(x, float) for x in (number < self.iterations, is_valued / is_valued.sum()))
         seeds = seeds.reshape(count, self.draws, *seeds.shape[1:])
         totals = jnp.zeros(eligible.shape[:2]), jnp.zeros(eligible.shape)
-        (last, (v, q)), iterates = scan_steps(iterate, (start, totals), (seeds, *schedule), count)
+        first = _Iterate(start, totals, jnp.full(eligible.shape, jnp.nan) if is_wary else None)
+        (last, (v, q), _), iterates = scan_steps(iterate, first, (seeds, *schedule), count)
 
         def finite(logits: Array) -> Array:
             return jnp.where(eligible, logits, jnp.where(eligible, logits, 0).min(axis=-1, keepdims=True) - 10)
@@ -70,6 +82,11 @@ class _MirrorAscent(ModelBased):
         if self.mixture:
             more["policy"] = Mixture(jax.vmap(lambda x: fit.policy(to_probabilities(x), finite(x)))(iterates[:-1]))
         return learned(fit, to_probabilities(last), v, q, "estimate", finite(last), **more)
+
+    def _less_doubt(self, q: Array, earlier: Array) -> Array:
+        """Subtract √(2 ln A) posterior standard deviations. Two normal draws lie 2/√π of one apart, on average."""
+        deviation = jnp.nan_to_num(jnp.abs(q - earlier)) * math.sqrt(self.draws * math.pi) / 2
+        return q - math.sqrt(2 * math.log(q.shape[-1])) * deviation
 
 
 class PSPO(_MirrorAscent):

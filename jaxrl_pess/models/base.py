@@ -64,6 +64,9 @@ class ConfidenceSet(Module):
 class Fit(Module):
     """What a class makes of one log."""
 
+    extrapolates: ClassVar[bool] = False
+    """Whether an unlogged pair falls back on a prior mean that may look good. `PSPO()` then shuns uncertain values."""
+
     task: Task
     """The task on finitely many states or nodes, with a start distribution, and known rewards if it has them."""
     coverage: Float[Array, "#H S A"]

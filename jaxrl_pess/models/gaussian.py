@@ -44,7 +44,7 @@ class ByAction(Module):
         return jnp.kron(jax.nn.one_hot(action, self.num_actions), self.of_state(state))
 
 
-class _Linear(Module):
+class LinearMean(Module):
     features: Any
     weights: Float[Array, "p dim"]
 
@@ -71,6 +71,10 @@ class GaussianClass(ModelClass):
         """Return φ(state, action), the largest share of the prior's variance that it misses, and its status."""
 
     @abc.abstractmethod
+    def draw_mean(self, key: Array, points: Float[Array, "n dim"], num_actions: int) -> LinearMean:
+        """Draw the mean next state from the prior, for use in the region that the points span."""
+
+    @abc.abstractmethod
     def radius(self, posterior: Posterior, failure_probability: Any) -> Array: ...
 
     @abc.abstractmethod
@@ -92,10 +96,10 @@ class GaussianClass(ModelClass):
         space = self.space or (Grid() if state.shape[1] in DEFAULT_SIZES else Rollouts())
         features, missed, status = self.feature_map(seen, space.candidates(seen), task.num_actions)
         posterior = regress(features, (state, action, reached, weight), self.scale, self.noise)
-        nodes = space.nodes(seen, starts, task, _Linear(features, posterior.mean), posterior.noise)
+        nodes = space.nodes(seen, starts, task, LinearMean(features, posterior.mean), posterior.noise)
 
         on_nodes, table = nodes.task(task, starts), nodes.on_pairs(features, task.num_actions)
-        basis = matmul(table, posterior.root)
+        basis = _in_fixed_orientation(matmul(table, posterior.root))
         covered, rewards = _is_covered(table, basis, posterior), on_nodes.rewards
         if rewards is None:
             rewards, is_known = _learn_rewards(task, nodes, (state, action, reward, weight), is_cautious)
@@ -119,13 +123,22 @@ class GaussianClass(ModelClass):
         grid = self.space if isinstance(self.space, Grid) and self.space.low is not None else None
         cloud = jax.random.normal(jax.random.key(0), (_PRIOR_STATES, starts.points.shape[1]))
         points = grid.candidates(starts) if grid else jnp.concatenate([starts.points, 2 * self.scale * cloud])
-        features, _, _ = self.feature_map(States(points, jnp.ones(len(points))), points, task.num_actions)
-        shape = jax.eval_shape(features, points[0], jnp.int32(0)).size, points.shape[1]
-        return Regulator(task, _Linear(features, self.scale * jax.random.normal(key, shape)), self.noise, grid)
+        return Regulator(task, self.draw_mean(key, points, task.num_actions), self.noise, grid)
 
 
 def default_rank(dimension: int) -> int:
     return min(32 * dimension**2, 256)
+
+
+def _in_fixed_orientation(basis: Float[Array, "N*A p"]) -> Float[Array, "N*A p"]:
+    """Rotate B to a form that depends only on the covariance BBᵀ, so that a key draws the same model everywhere.
+
+    The signs and order of singular vectors, and ties between landmarks, are settled by rounding, which differs between
+    machines. Each only rotates B. The QR factor of its product with a fixed matrix rotates with it, and so undoes that.
+    """
+    probes = jax.random.normal(jax.random.key(0), basis.shape)
+    rotation, triangle = jnp.linalg.qr(matmul(jax.lax.stop_gradient(basis).T, probes))
+    return matmul(basis, jnp.where(jnp.diag(triangle)[None] < 0, -rotation, rotation))
 
 
 def _is_covered(table: Array, basis: Array, posterior: Posterior) -> Array:
@@ -148,6 +161,7 @@ def _learn_rewards(task: Task, nodes: Nodes, rows: tuple[Array, ...], is_cautiou
 
 
 class _GaussianFit(Fit):
+    extrapolates: ClassVar[bool] = True
     model: GaussianClass
     posterior: Posterior
     shifts: Shifts

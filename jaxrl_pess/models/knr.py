@@ -12,7 +12,7 @@ from jaxrl_pess.core import inputs
 from jaxrl_pess.core.module import as_pytree
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.estimators import StateFeatures
-from jaxrl_pess.models.gaussian import ByAction, GaussianClass
+from jaxrl_pess.models.gaussian import ByAction, GaussianClass, LinearMean
 from jaxrl_pess.models.regression import Posterior
 from jaxrl_pess.models.space import Space, States
 
@@ -47,6 +47,11 @@ class KNR(GaussianClass):
         if isinstance(self.features, StateFeatures):
             return ByAction(self.features.scaled_to(*seen), num_actions), 0.0, 0
         return jax.tree_util.Partial(_as_vector, self.features), 0.0, 0
+
+    def draw_mean(self, key: Array, points: Array, num_actions: int) -> LinearMean:
+        features, _, _ = self.feature_map(States(points, jnp.ones(len(points))), points, num_actions)
+        shape = jax.eval_shape(features, points[0], jnp.int32(0)).size, points.shape[1]
+        return LinearMean(features, self.scale * jax.random.normal(key, shape))
 
     def radius(self, posterior: Posterior, failure_probability: Any) -> Array:
         """Under the posterior the distance is the spectral norm of a Gaussian matrix, which concentrates."""

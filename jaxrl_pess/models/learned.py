@@ -69,7 +69,9 @@ class LearnedLowRank(ModelClass):
             return jax.tree.map(jax.nn.softmax, logits)
 
         tries = jax.vmap(ascend)(jax.random.split(jax.random.key(0), _RESTARTS))
-        weights, laws = jax.tree.map(lambda x: x[jax.vmap(loss)(tries).argmin()], tries)
+        # Tries that tie number their factors differently. The first is taken, so that rounding does not choose.
+        losses = jax.vmap(loss)(tries)
+        weights, laws = jax.tree.map(lambda x: x[(losses <= losses.min() + _TOLERANCE / 10).argmax()], tries)
         ratio = log.counts / matmul(weights, laws)
         hidden = weights * matmul(ratio, laws.T), laws * matmul(weights.T, ratio)
         # A step of expectation-maximisation gains nothing at a maximum.

@@ -86,7 +86,8 @@ class LinearMixture(ModelClass):
 
         # The mode under a barrier of `prior` is well inside the posterior, and its curvature has the posterior's shape.
         best, mode = jax.vmap(maximise)(jnp.array([_VANISHING_BARRIER, self.prior]))
-        moves = directions(mode, derivatives(mode)[1], self.prior / mode**2)
+        # Equal weights are tilted apart, or rounding would choose the moves, and a key's draws with them.
+        moves = directions(mode * jnp.linspace(1, 1.01, size)[None], derivatives(mode)[1], self.prior / mode**2)
         gradient = derivatives(best)[0]
         gap = jnp.sum(best * (gradient - gradient.min(axis=1, keepdims=True)))
         status = log.status | require((counts == 0) | (cells.sum(axis=0) > 0), Status.ZERO_LIKELIHOOD)
