@@ -69,16 +69,15 @@ def paper_pevi(log, features, H, beta, ridge):
 
 
 def default_pevi(log, S, A, H, *, features=None, pooled=True, reward_range=(0, 1), discount=1.0):
-    """The default of docs/pevi.md."""
+    """The default of docs/pevi.md, for a range that holds 0."""
     table = one_hot(S, A) if features is None else features / np.linalg.norm(features, axis=-1).max()
     q, v = np.zeros((H, S, A)), np.zeros(S)
     for h in reversed(range(H)):
-        remaining = sum(discount**i for i in range(H - h))
-        low, high = min(reward_range[0], 0) * remaining, max(reward_range[1], 0) * remaining
+        low, high = np.multiply(reward_range, sum(discount**i for i in range(H - h)))
         s, a, r, s2, continues = rows(log, None if pooled else h)
         x, y = table[s, a], r + discount * continues * v[s2]
         inverse = np.linalg.inv(x.T @ x + np.eye(x.shape[1]))
-        m = y.min() if features is None else low
+        m = y.min() if features is None else y.mean()
         w = inverse @ x.T @ (y - m)
         if features is None:
             groups = [y[s * A + a == pair] for pair in np.unique(s * A + a)]
@@ -87,9 +86,9 @@ def default_pevi(log, S, A, H, *, features=None, pooled=True, reward_range=(0, 1
             squares, freedom = ((y - m - x @ w) ** 2).sum(), len(y) - np.trace(inverse @ x.T @ x)
         sigma = np.sqrt(squares / freedom) if freedom else (high - low) / 2
         width = np.sqrt(np.einsum("sai,ij,saj->sa", table, inverse, table))
-        q[h] = np.clip(m + table @ w - np.sqrt(np.log(A)) * sigma * width, low, high)
-        if features is None:
-            q[h][x.sum(0).reshape(S, A) == 0] = low
+        unlearned = width**2 / (table**2).sum(-1)
+        penalty = np.sqrt(np.log(A)) * sigma * width + (m - y.min()) * unlearned**2
+        q[h] = np.where(unlearned < 0.999, np.clip(m + table @ w - penalty, low, high), low)
         v = q[h].max(1)
     return q
 

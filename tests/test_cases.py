@@ -128,7 +128,7 @@ def test_collinear_features_are_right_or_flagged(tolerance):
     features = np.array([[[1, 1], [1, -1]]])
     solution = jp.solve(jp.PEVI.paper(Linear(features), beta=1), jp.Task(1, 1, 2, (-5, 1)), data)
     if tolerance < 1e-6:
-        assert_allclose(solution.q[0, 0, 1], -(2**0.5), rtol=1e-6)
+        assert_allclose(solution.penalty[0, 0, 1], 2**0.5, rtol=1e-6)
         return
     assert np.isnan(solution.policy.table).all()
     with pytest.raises(jp.SolveError, match="float64"):

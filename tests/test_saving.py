@@ -59,7 +59,7 @@ def test_a_damaged_foreign_or_newer_file_is_refused(tmp_path, rng):
             else:  # the byte was one that no reader uses
                 assert loaded.labels == original.labels and eqx.tree_equal(loaded.policy, original.policy)
     foreign = json.dumps({"policy": {"class": "Popen", "fields": {}}, "labels": None}).encode()
-    for version, message in ((1, "damaged"), (2, "Upgrade")):
+    for version, message in ((1, "damaged"), (3, "Upgrade")):
         np.savez(path, format_version=version, contents=np.frombuffer(foreign, np.uint8))
         with pytest.raises(jp.InputError, match=message):
             jp.load_policy(path)

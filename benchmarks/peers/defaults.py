@@ -18,18 +18,22 @@ def pevi(pair, reward, reached, S, A, H, features=None):
         counts.sum(1),
         np.vecdot(reward, reward),
     )
+    least = np.full(B * S, np.inf, dtype)
+    np.minimum.at(least, (np.arange(B)[:, None] * S + reached).ravel(), reward.ravel())
     if features is None:
-        least = np.full(B * S, np.inf, dtype)
-        np.minimum.at(least, (np.arange(B)[:, None] * S + reached).ravel(), reward.ravel())
         width, freedom = 1 / np.sqrt(n + 1), np.maximum(n - 1, 0).sum(1)
     else:
-        ridge = (features**2).sum(1).max() * np.eye(features.shape[1], dtype=dtype)
+        norms = (features**2).sum(1)
+        ridge = norms.max() * np.eye(features.shape[1], dtype=dtype)
         spread = features @ np.linalg.inv((features.T * n[:, None]) @ features + ridge)
         width = np.sqrt(np.vecdot(spread, features))
         freedom = np.vecdot(n, 1 - width**2)
+        doubt = (norms.max() * width**2 / norms) ** 2
     v = np.zeros((B, S), dtype)
     for h in reversed(range(H)):
-        anchor = (least.reshape(B, S) + v).min(1, keepdims=True) if features is None else 0
+        anchor = lowest = (least.reshape(B, S) + v).min(1, keepdims=True)
+        if features is not None:
+            anchor = (paid_to + rows_to * v).sum(1, keepdims=True) / pair.shape[1]
         shift = v - anchor
         total = paid_at + (counts @ shift[..., None])[..., 0]
         residual = squares + np.vecdot(shift, 2 * paid_to + shift * rows_to)
@@ -38,6 +42,7 @@ def pevi(pair, reward, reached, S, A, H, features=None):
         else:
             mean = (spread @ (total @ features)[..., None])[..., 0]
             residual = residual - np.vecdot(mean, 2 * total - n * mean)
+            mean -= (anchor - lowest) * doubt
         q = np.clip(anchor + mean - np.sqrt(dtype.type(np.log(A)) * residual / freedom)[:, None] * width, 0, H - h)
         v = (q * (n > 0) if features is None else q).reshape(B, S, A).max(2)
     return v[:, 0]
@@ -67,9 +72,11 @@ def nystrom_pevi(states, action, reward, A, rank, lengthscale):
         solvers.append(root.T @ whitened[place[own]].T)
     widths, v = np.array(widths), np.zeros(len(features), dtype)
     freedom = (1 - widths[action.ravel(), place] ** 2).sum()
+    doubt = (widths**2 + 1 - np.vecdot(features, features)) ** 2
     for h in reversed(range(H)):
         y = reward.ravel() + v[place + 1]
-        mean = np.array([solver @ y[own] for solver, own in zip(solvers, rows)]) @ features.T
+        centre = y.mean()
+        mean = centre + np.array([solver @ (y[own] - centre) for solver, own in zip(solvers, rows)]) @ features.T
         spread = np.sqrt(dtype.type(np.log(A)) * ((y - mean[action.ravel(), place]) ** 2).sum() / freedom)
-        v = np.clip((mean - spread * widths).max(0), 0, H - h)
+        v = np.clip((mean - spread * widths - (centre - y.min()) * doubt).max(0), 0, H - h)
     return v[:: H + 1].mean()

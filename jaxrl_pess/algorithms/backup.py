@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, ScalarLike
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxrl_pess.core.interfaces import Estimate, Estimator
 from jaxrl_pess.core.module import Module
@@ -18,7 +18,10 @@ from jaxrl_pess.ops.induction import greedy
 
 
 class Step(NamedTuple):
-    """One step's estimate at some states, with arrays [S, A], and what is known of its range."""
+    """One step's estimate at some states, with arrays [S, A], and what is known of its range.
+
+    Except in a paper's listing, values are measured from the step's least target.
+    """
 
     task: Task
     estimate: Estimate
@@ -28,6 +31,10 @@ class Step(NamedTuple):
     """If given, the estimate leaves out the reward, and `low` and `high` bound the next value alone."""
     variance: Callable[[], Float[Array, "S A"]] | None = None
     """Computes the variance of each pair's targets, if there are finitely many."""
+    centre: Float[Array, ""] | None = None
+    """The mean target, if the estimate shrinks to it."""
+    magnitude: Float[Array, ""] | None = None
+    """The size of the numbers that cancelled in the estimate, and so of its rounding. By default, that of `low`."""
 
     def to_q(self, target: Float[Array, "S A"]) -> Float[Array, "S A"]:
         """Value uncovered pairs at the least that is possible, and add the known rewards."""
@@ -47,11 +54,7 @@ class Choice(NamedTuple):
 
 
 class Backup(Module):
-    """The two decisions that tell one kind of fitted value iteration from another."""
-
-    def anchor(self, estimator: Estimator, least_target: Callable[[], Array], low: Array) -> ScalarLike:
-        """Return the value that estimates shrink to."""
-        return estimator.anchor(least_target(), low)
+    """The decision that tells one kind of fitted value iteration from another."""
 
     @abc.abstractmethod
     def choose(self, step: Step) -> Choice:
@@ -76,6 +79,16 @@ def by_state(estimate: Estimate, anchor: Any, num_states: int) -> Estimate:
     return estimate._replace(mean=anchor + estimate.mean)
 
 
+def choose_clipped(step: Step, target: Float[Array, "S A"]) -> Choice:
+    """Like `choose_covered`, for targets that may lie outside the possible range."""
+    q = step.to_q(jnp.clip(target, step.low, step.high))
+    if step.centre is None or step.known_rewards is not None:
+        return choose_covered(step, q)
+    # A smooth fit to rare outcomes overshoots their range in many states, and still ranks the actions there.
+    choice = choose_covered(step, step.to_q(target))
+    return choice._replace(q=q, values=jnp.clip(choice.values, step.low, step.high))
+
+
 def choose_covered(step: Step, q: Float[Array, "S A"]) -> Choice:
     """Choose the best covered action, with ties to the better covered.
 
@@ -87,14 +100,15 @@ def choose_covered(step: Step, q: Float[Array, "S A"]) -> Choice:
     # A known reward plus the worst possible future is a safe value even for an action that was never tried.
     eligible = (covered | ~advised[:, None] | (step.known_rewards is not None)) & feasible
     preference = jnp.where(advised[:, None], coverage, coverage.sum(axis=0, keepdims=True))
-    return Choice(q, *greedy_among(eligible, q, preference, step.low), advised)
+    magnitude = step.low if step.magnitude is None else step.magnitude
+    return Choice(q, *greedy_among(eligible, q, preference, magnitude), advised)
 
 
 def greedy_among(
-    eligible: Bool[Array, "S A"], q: Float[Array, "S A"], preference: Float[Array, "S A"], low: Float[Array, ""]
+    eligible: Bool[Array, "S A"], q: Float[Array, "S A"], preference: Float[Array, "S A"], magnitude: Float[Array, ""]
 ) -> tuple[Float[Array, " S"], Int[Array, " S"]]:
     """Return each state's best eligible value and its action, with ties to the preferred."""
     values, _ = greedy(jnp.where(eligible, q, -jnp.inf))
     # Equal values differ by rounding, which must not decide: the policy would change with the unit of reward.
-    rounding = 16 * jnp.finfo(q.dtype).eps * jnp.maximum(jnp.abs(values), jnp.abs(low))
+    rounding = 16 * jnp.finfo(q.dtype).eps * jnp.maximum(jnp.abs(values), jnp.abs(magnitude))
     return values, greedy(jnp.where(eligible & (q >= (values - rounding)[:, None]), preference, -jnp.inf))[1]

@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 import jax.numpy as jnp
 
-from jaxrl_pess.algorithms.backup import Choice, Step, choose_covered
+from jaxrl_pess.algorithms.backup import Choice, Step, choose_clipped, choose_covered
 from jaxrl_pess.algorithms.iteration import FittedIteration
 from jaxrl_pess.core.interfaces import Estimator
 from jaxrl_pess.core.solution import Kind
@@ -28,10 +28,9 @@ class PlugIn(FittedIteration):
         return 0.0 if isinstance(estimator, Table) else self.ridge
 
     def choose(self, step: Step) -> Choice:
-        estimate = step.estimate
+        mean = step.estimate.mean
         # Under unbounded noise a clip would hide the very overestimates that this baseline is there to show.
-        mean = jnp.clip(estimate.mean, step.low, step.high) if step.task.bounded else estimate.mean
-        return choose_covered(step, step.to_q(mean))
+        return choose_clipped(step, mean) if step.task.bounded else choose_covered(step, step.to_q(mean))
 
 
 class BehaviourCloning(FittedIteration):

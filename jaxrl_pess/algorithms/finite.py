@@ -1,11 +1,13 @@
 """Fitted value iteration over finitely many states: values are kept for all of them."""
 
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxrl_pess.algorithms.backup import Setup, Step, by_state
+from jaxrl_pess.algorithms.frames import Frame, Frames
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.experience import arrange, map_steps
 from jaxrl_pess.core.pairs import from_pairs
@@ -20,39 +22,43 @@ from jaxrl_pess.ops.induction import backward_induction
 
 
 def iterate_on_states(setup: Setup, task: Task, data: Dataset) -> Solution:
-    method, estimator = setup.method, setup.estimator
-    known_rewards = None if setup.is_literal else task.rewards
+    method, estimator, frames = setup.method, setup.estimator, Frames.of(task, data, setup.pooled, setup.is_literal)
+    known_rewards = None if frames.with_rewards or task.rewards is None else task.rewards - frames.of_rewards.origin
     counted = not isinstance(estimator, Table)  # the table's `fit` ignores the counts
-    experience = arrange(task, data, pooled=setup.pooled, with_rewards=known_rewards is None, counted=counted)
+    experience = arrange(task, frames.measured(data), pooled=setup.pooled, counted=counted)
     ridge = setup.ridge if setup.is_literal else setup.ridge * estimator.ridge_scale()
     fits, flags = map_steps(lambda rows: estimator.fit(rows.counts(), ridge), experience)
-    bounds = task.target_range(with_rewards=known_rewards is None)
 
-    def backup(next_values: Array, per_step: Any) -> tuple[Array, Any]:
-        rows, fit, rewards, low, high = per_step
+    def backup(later: tuple[Array, Frame], per_step: Any) -> tuple[tuple[Array, Frame], Any]:
+        (next_values, frame), (rows, fit, rewards) = later, per_step
         values = task.discount * next_values
-        anchor = method.anchor(estimator, lambda: jnp.minimum(rows.least(values), high), low)
-        targets = rows.targets(values, anchor)
+        ended, anchor, (_, low, high), frame = frames.before(frame, partial(rows.least, values))
+        targets = rows.targets(values, anchor, ended)
 
         def variance() -> Array:
-            first, second = (safe_divide(x, targets.rows) for x in (targets.total, rows.pair_squares(values, anchor)))
+            squares = rows.pair_squares(values, anchor, ended)
+            first, second = (safe_divide(x, targets.rows) for x in (targets.total, squares))
             return from_pairs(jnp.maximum(second - first**2, 0), task.num_states)
 
-        step = Step(
-            task, by_state(estimator.predict(fit, targets), anchor, task.num_states), low, high, rewards, variance
-        )
+        centre = targets.mean() if estimator.is_centred and not setup.is_literal else None
+        if centre is None:
+            estimate = by_state(estimator.predict(fit, targets), anchor if setup.is_literal else 0.0, task.num_states)
+        else:
+            estimate = by_state(estimator.predict(fit, targets.less(centre)), centre, task.num_states)
+        step = Step(task, estimate, low, high, rewards, variance, centre, jnp.abs(anchor))
         choice = method.choose(step)
-        return choice.values, (choice, step.with_rewards(step.estimate.mean))
+        reported = choice._replace(q=frame.absolute(choice.q), values=frame.absolute(choice.values))
+        return (choice.values, frame), (reported, frame.absolute(step.with_rewards(estimate.mean)))
 
-    per_step = experience, fits, known_rewards, *bounds
-    first, (choices, estimate) = backward_induction(backup, jnp.zeros(task.num_states), per_step, task.horizon)
+    last, per_step = (jnp.zeros(task.num_states), frames.after_the_last_step()), (experience, fits, known_rewards)
+    (first, frame), (choices, estimate) = backward_induction(backup, last, per_step, task.horizon)
     q, v, rule, advised, penalty = choices
     if rule.ndim == 2:
         policy = Policy(actions=rule, num_actions=task.num_actions, advised=advised)
     else:
         policy = Policy(rule, advised=advised)
     status = first_cause(flags.max(), require(jnp.isfinite(v), Status.NOT_FINITE))
-    value = _start_value(task, data, first)
+    value = frame.absolute(_start_value(task, data, first))
     return Solution(value, v, floor_infeasible(task, q), policy, status, setup.kind, estimate, penalty, estimator.route)
 
 

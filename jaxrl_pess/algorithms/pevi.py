@@ -1,13 +1,12 @@
 """Pessimistic value iteration (Jin, Yang and Wang, 2021)."""
 
 import math
-from collections.abc import Callable
 from typing import Any, ClassVar
 
 import jax.numpy as jnp
-from jaxtyping import Array, ScalarLike
+from jaxtyping import Array
 
-from jaxrl_pess.algorithms.backup import Choice, Step, choose_covered
+from jaxrl_pess.algorithms.backup import Choice, Step, choose_clipped
 from jaxrl_pess.algorithms.iteration import FittedIteration
 from jaxrl_pess.algorithms.penalties import Elliptical, Penalty
 from jaxrl_pess.core import inputs
@@ -41,9 +40,6 @@ class PaperPEVI(_Penalised):
     is_literal: ClassVar[bool] = True
     split: bool | None = field(static=True)
 
-    def anchor(self, estimator: Estimator, least_target: Callable[[], Array], low: Array) -> ScalarLike:
-        return 0.0
-
     def choose(self, step: Step) -> Choice:
         penalty = self.penalty(step)
         q = jnp.clip(step.estimate.mean - penalty, step.low, step.high)
@@ -68,15 +64,18 @@ class PaperPEVI(_Penalised):
 class PEVI(_Penalised):
     """PEVI with defaults that need no tuning.
 
-    Q = clip(m + φᵀw − beta·√(ln A)·σ·sqrt(φᵀΛ⁻¹φ), low, high), where w regresses the targets less a pessimistic
-    anchor m, and σ is their residual spread. Every row is used, steps are pooled if the task is stationary, and only
+    Q = clip(m + φᵀw − beta·Γ, low, high), where w regresses the targets less m: their mean, or with the table their
+    least. Γ = √(ln A)·σ·sqrt(φᵀΛ⁻¹φ) + (m − least target) / (1 + n)², where σ is the residual spread and n is how
+    many rows the log is worth at the pair. Every row is used, steps are pooled if the task is stationary, and only
     actions that the log covers are chosen. The value is a penalised estimate, not a proved bound.
 
     Args:
         estimator: By default `Table()`, or `Kernel()` if states are continuous.
         beta: A multiplier on the penalty.
-        ridge: The ridge, in units of the largest ‖φ‖².
+        ridge: The ridge, in units of the largest ‖φ‖², or with continuous states of its mean over the log.
     """
+
+    penalty: Elliptical  # pyright: ignore[reportIncompatibleVariableOverride]
 
     def __init__(self, estimator: Estimator | None = None, *, beta: Any = 1.0, ridge: Any = 1.0) -> None:
         self.estimator, self.penalty, self.ridge = estimator, Elliptical(beta), inputs.as_scalar("ridge", ridge)
@@ -94,7 +93,7 @@ class PEVI(_Penalised):
         """Return the paper's listing: a regression for each step, and Q = clip(estimate − Γ, 0, H − h).
 
         Ties go to the lowest action. The paper has rewards in [0, 1] and no discount; for other tasks the clip
-        widens to what the remaining steps can pay.
+        widens to what the remaining steps can pay, and estimates shrink to its lower end.
 
         Args:
             beta: The β of Algorithms 2 and 3.
@@ -114,5 +113,9 @@ class PEVI(_Penalised):
         estimate = step.estimate
         spread = estimate.spread(step.low, step.high)
         penalty = math.sqrt(math.log(step.task.num_actions)) * spread * self.penalty(step)
-        q = step.to_q(jnp.clip(estimate.mean - penalty, step.low, step.high))
-        return choose_covered(step, q)._replace(penalty=penalty)
+        if step.centre is not None:
+            # With little data the estimate is mostly the mean target, which is no evidence about this pair.
+            penalty += self.penalty.beta * step.centre / (1 + estimate.coverage) ** 2
+        if step.magnitude is not None:
+            step = step._replace(magnitude=jnp.maximum(step.magnitude, spread))
+        return choose_clipped(step, estimate.mean - penalty)._replace(penalty=penalty)

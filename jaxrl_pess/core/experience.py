@@ -19,7 +19,7 @@ from jaxrl_pess.core.pairs import pair_index
 from jaxrl_pess.core.row_blocks import Block, Blocks
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.core.task import Task
-from jaxrl_pess.ops.arrays import matmul, stored
+from jaxrl_pess.ops.arrays import matmul, safe_divide, stored
 from jaxrl_pess.ops.tally import least_by, spread_by, sum_by, tally
 
 _MOST_POOLED_CELLS = 2**22
@@ -38,6 +38,14 @@ class Targets(NamedTuple):
     squares: Float[Array, ""]
     """Σ (y − m)² over all rows."""
 
+    def mean(self) -> Float[Array, ""]:
+        return safe_divide(self.total.sum(), self.rows.sum())
+
+    def less(self, shift: Float[Array, ""]) -> "Targets":
+        """Return these targets measured from m + shift."""
+        squares = self.squares - shift * (2 * self.total.sum() - shift * self.rows.sum())
+        return Targets(self.rows, self.total - shift * self.rows, squares)
+
 
 class Experience(Module):
     """The rows of one step, or of all steps pooled."""
@@ -47,15 +55,17 @@ class Experience(Module):
         """Return each pair's weighted number of rows."""
 
     @abc.abstractmethod
-    def least(self, values: Float[Array, " S"]) -> Float[Array, ""]:
+    def least(self, values: Float[Array, " S"], ended: ScalarLike = 0.0) -> Float[Array, ""]:
         """Return the least target, or inf if there is no row."""
 
     @abc.abstractmethod
-    def targets(self, values: Float[Array, " S"], anchor: ScalarLike) -> Targets:
-        """Sum the targets for these (already discounted) next values."""
+    def targets(self, values: Float[Array, " S"], anchor: ScalarLike, ended: ScalarLike = 0.0) -> Targets:
+        """Sum the targets for these (already discounted) next values, where an ended episode is worth `ended`."""
 
     @abc.abstractmethod
-    def pair_squares(self, values: Float[Array, " S"], anchor: ScalarLike) -> Float[Array, " pairs"]:
+    def pair_squares(
+        self, values: Float[Array, " S"], anchor: ScalarLike, ended: ScalarLike = 0.0
+    ) -> Float[Array, " pairs"]:
         """Return Σ (y − m)² over each pair's rows."""
 
 
@@ -73,12 +83,14 @@ class Rows(Experience):
             return self.pair_count
         return self.blocks.fold(lambda rows: sum_by(rows.pair, rows.times, self.num_pairs))
 
-    def least(self, values: Array) -> Array:
-        return self.blocks.fold(lambda rows: rows.or_inf(self._targets(rows, values)).min(), jnp.minimum, jnp.inf)
+    def least(self, values: Array, ended: ScalarLike = 0.0) -> Array:
+        return self.blocks.fold(
+            lambda rows: rows.or_inf(self._targets(rows, values, ended)).min(), jnp.minimum, jnp.inf
+        )
 
-    def targets(self, values: Array, anchor: ScalarLike) -> Targets:
+    def targets(self, values: Array, anchor: ScalarLike, ended: ScalarLike = 0.0) -> Targets:
         def sums_in(rows: Block) -> tuple[Any, Array, Array]:
-            targets = self._targets(rows, values) - anchor
+            targets = self._targets(rows, values, ended) - anchor
             squares = stored(rows.times * targets**2).sum()
             if self.pair_count is None:
                 return *tally(rows.pair, rows.times, targets, self.num_pairs), squares
@@ -87,14 +99,15 @@ class Rows(Experience):
         count, total, squares = self.blocks.fold(sums_in)
         return Targets(self.counts() if count is None else count, total, squares)
 
-    def pair_squares(self, values: Array, anchor: ScalarLike) -> Array:
+    def pair_squares(self, values: Array, anchor: ScalarLike, ended: ScalarLike = 0.0) -> Array:
         def sums_in(rows: Block) -> Array:
-            return sum_by(rows.pair, rows.times * (self._targets(rows, values) - anchor) ** 2, self.num_pairs)
+            return sum_by(rows.pair, rows.times * (self._targets(rows, values, ended) - anchor) ** 2, self.num_pairs)
 
         return self.blocks.fold(sums_in)
 
-    def _targets(self, rows: Block, values: Array) -> Array:
-        return stored(rows.reward + spread_by(rows.successor, jnp.pad(values, (0, int(self.can_end)))))
+    def _targets(self, rows: Block, values: Array, ended: ScalarLike) -> Array:
+        with_end = jnp.pad(values, (0, int(self.can_end)), constant_values=ended)
+        return stored(rows.reward + spread_by(rows.successor, with_end))
 
 
 class Counts(Experience):
@@ -115,20 +128,20 @@ class Counts(Experience):
     def counts(self) -> Array:
         return self.pair_count
 
-    def least(self, values: Array) -> Array:
-        return stored(self.successor_least + self._with_end(values)).min()
+    def least(self, values: Array, ended: ScalarLike = 0.0) -> Array:
+        return stored(self.successor_least + self._with_end(values, ended)).min()
 
-    def targets(self, values: Array, anchor: ScalarLike) -> Targets:
-        shift = self._with_end(values) + (self.base_reward - anchor)
+    def targets(self, values: Array, anchor: ScalarLike, ended: ScalarLike = 0.0) -> Targets:
+        shift = self._with_end(values, ended) + (self.base_reward - anchor)
         squares = self.excess_squares + stored(shift * (2 * self.successor_excess + shift * self.successor_count)).sum()
         return Targets(self.pair_count, self.pair_excess + matmul(shift, self.transitions), squares)
 
-    def pair_squares(self, values: Array, anchor: ScalarLike) -> Array:
-        shift = self._with_end(values) + (self.base_reward - anchor)
+    def pair_squares(self, values: Array, anchor: ScalarLike, ended: ScalarLike = 0.0) -> Array:
+        shift = self._with_end(values, ended) + (self.base_reward - anchor)
         return self.pair_excess_squares + 2 * matmul(shift, self.excess) + matmul(shift**2, self.transitions)
 
-    def _with_end(self, values: Array) -> Array:
-        return jnp.pad(values, (0, len(self.successor_count) - len(values)))
+    def _with_end(self, values: Array, ended: ScalarLike) -> Array:
+        return jnp.pad(values, (0, len(self.successor_count) - len(values)), constant_values=ended)
 
 
 def arrange(task: Task, data: Dataset, *, pooled: bool, with_rewards: bool = True, counted: bool = False) -> Experience:
@@ -177,6 +190,14 @@ def is_pooled(task: Task, data: Dataset, by_step: bool = False) -> bool:
             "Raise the horizon, or cut the episodes."
         )
     return pooled
+
+
+def may_end_early(task: Task, data: Dataset, pooled: bool) -> Any:
+    """Say whether the log shows that an episode can end before the horizon. If not, 0 is no special reward."""
+    if data.terminated is None or task.horizon == 1:
+        return False
+    ends = data.terminated & (data.row_weight > 0)
+    return jnp.any(ends if pooled else ends[:, : task.horizon - 1])
 
 
 def map_steps(function: Callable[[Any], Any], per_step: Any) -> Any:

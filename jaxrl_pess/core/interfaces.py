@@ -60,6 +60,11 @@ class Estimator(Module):
     def route(self) -> Route:
         return "exact"
 
+    @property
+    def is_centred(self) -> bool:
+        """Whether default algorithms shrink its estimates to the mean target, rather than to the least."""
+        return True
+
     def prepare(self, task: Task, logged: Logged) -> tuple["Estimator", Any]:
         """Return the estimator to use, and its status. Work that ignores the log is done once for a whole batch."""
         return self, 0
@@ -67,10 +72,6 @@ class Estimator(Module):
     def ridge_scale(self) -> ScalarLike:
         """Return the largest ‖φ‖², the unit in which default algorithms measure the ridge."""
         return 1.0
-
-    @abc.abstractmethod
-    def anchor(self, least_target: Float[Array, ""], low: Float[Array, ""]) -> Float[Array, ""]:
-        """Return the value that pessimistic estimates shrink to, given the least logged and possible targets."""
 
     @abc.abstractmethod
     def fit(self, count: Float[Array, " pairs"], ridge: ScalarLike) -> tuple[Any, Any]:

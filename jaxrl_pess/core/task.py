@@ -151,17 +151,19 @@ class Task(Module):
         """How much each step counts."""
         return self.discount ** jnp.arange(self.horizon, dtype=float)
 
-    def value_range(self) -> tuple[Float[Array, " H+1"], Float[Array, " H+1"]]:
-        """Return the least and the most that steps h to H − 1 can pay, for h from 0 to H.
+    def step_range(self, may_end: Any = True) -> tuple[Float[Array, ""], Float[Array, ""]]:
+        """Return the least and the most that a step can pay. If episodes may end, both include the 0 that follows."""
+        low, high = self.reward_range
+        return jnp.where(may_end & (low > 0), 0.0, low), jnp.where(may_end & (high < 0), 0.0, high)
 
-        Both include 0, because an episode can end.
-        """
-        remaining = jnp.pad(jnp.cumsum(self.discounts)[::-1], (0, 1))
-        return jnp.minimum(self.reward_range[0], 0) * remaining, jnp.maximum(self.reward_range[1], 0) * remaining
+    def value_range(self, may_end: Any = True) -> tuple[Float[Array, " H+1"], Float[Array, " H+1"]]:
+        """Return the least and the most that steps h to H − 1 can pay, for h from 0 to H."""
+        (low, high), remaining = self.step_range(may_end), jnp.pad(jnp.cumsum(self.discounts)[::-1], (0, 1))
+        return low * remaining, high * remaining
 
-    def target_range(self, with_rewards: bool) -> tuple[Float[Array, " H"], Float[Array, " H"]]:
+    def target_range(self, with_rewards: bool, may_end: Any = True) -> tuple[Float[Array, " H"], Float[Array, " H"]]:
         """Return the least and the most of each step's discounted next value, with or without its reward."""
-        low, high = (x[:-1] if with_rewards else self.discount * x[1:] for x in self.value_range())
+        low, high = (x[:-1] if with_rewards else self.discount * x[1:] for x in self.value_range(may_end))
         return low, high
 
     def knowing(self, rewards: Any) -> "Task":

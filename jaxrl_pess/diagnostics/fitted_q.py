@@ -15,7 +15,7 @@ from jaxrl_pess.algorithms.backup import by_state
 from jaxrl_pess.algorithms.continuous import Rows, by_step
 from jaxrl_pess.algorithms.iteration import default_estimator, logged_inputs
 from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.experience import arrange, is_pooled, map_steps
+from jaxrl_pess.core.experience import arrange, is_pooled, map_steps, may_end_early
 from jaxrl_pess.core.interfaces import Estimate, Estimator
 from jaxrl_pess.core.module import replace
 from jaxrl_pess.core.policy import Policy
@@ -50,6 +50,13 @@ class Places(NamedTuple):
 class Values(NamedTuple):
     q: Float[Array, " m"] | None
     v: Float[Array, " m"]
+
+
+class _Setting(NamedTuple):
+    pooled: bool
+    low: Float[Array, " H"]
+    high: Float[Array, " H"]
+    is_centred: Any
 
 
 def fitted_q_value(task: Task, data: Dataset, policy: Any, estimator: Estimator | None = None) -> Float[Array, ""]:
@@ -90,7 +97,8 @@ def _model_based_value(task: Task, data: Dataset, policy: Policy, model: ModelCl
         q = rewards + dynamics.expect(task.discount * next_values)
         return low + jnp.sum(advised_table(rule) * (q - low), axis=1), None
 
-    per_step = mdp.dynamics, mdp.mean_rewards, policy, task.target_range(with_rewards=True)[0]
+    low, _ = task.target_range(True, may_end_early(task, data, is_pooled(task, data)))
+    per_step = mdp.dynamics, mdp.mean_rewards, policy, low
     values, _ = backward_induction(backup, jnp.zeros(task.num_states), per_step, task.horizon)
     return jnp.where((fit.status | data.check(task)) == 0, matmul(mdp.initial, values), jnp.nan)
 
@@ -103,16 +111,27 @@ def values_at(
     estimator: Estimator | None,
     weight: Array | None = None,
     lowering: Lowering | None = None,
+    *,
+    is_centred: Any = True,
+    may_end: Any = None,
 ) -> Values:
-    """Return the policy's values at some places. Only what `weight` multiplies is redone for another weight."""
+    """Return the policy's values at some places. Only what `weight` multiplies is redone for another weight.
+
+    Args:
+        is_centred: Whether a regression shrinks to the mean target, as an estimate should, or to the least possible
+            value, as a bound must.
+        may_end: Whether the possible values allow for episodes that end early. By default, if any in the log does.
+    """
     pooled, data = is_pooled(task, data), data.without_junk()
+    bounds = task.target_range(True, may_end_early(task, data, pooled) if may_end is None else may_end)
+    setting = _Setting(pooled, *bounds, is_centred)
     estimator, status = (estimator or default_estimator(task)).prepare(task, logged_inputs(data, pooled, True))
     if weight is not None:
         data = replace(data, weight=data.row_weight * weight, length=None)
     if task.is_continuous:
-        values, flags = _on_rows(places, task, data, policy, estimator, pooled)
+        values, flags = _on_rows(places, task, data, policy, estimator, setting)
     else:
-        values, flags = _on_states(places, task, data, policy, estimator, pooled, lowering)
+        values, flags = _on_states(places, task, data, policy, estimator, setting, lowering)
     return jax.tree.map(lambda x: jnp.where(first_cause(status, flags) == 0, x, jnp.nan), values)
 
 
@@ -128,7 +147,7 @@ def _on_states(
     data: Dataset,
     policy: Policy,
     estimator: Estimator,
-    pooled: bool,
+    setting: _Setting,
     lowering: Lowering | None,
 ) -> tuple[Values, Any]:
     ridge = 0.0 if isinstance(estimator, Table) else estimator.ridge_scale()
@@ -137,19 +156,21 @@ def _on_states(
         never = jnp.zeros((task.num_states, task.num_actions), bool)
         taken, _ = scan_steps(lambda taken, rule: (taken | (rule.table > 0), None), never, policy, task.horizon)
         data = replace(data, weight=data.row_weight * taken[data.state, data.action])
-    experience = arrange(task, data, pooled=pooled)
+    experience = arrange(task, data, pooled=setting.pooled)
     fits, flags = map_steps(lambda rows: estimator.fit(rows.counts(), ridge), experience)
 
     def backup(next_values: Array, per_step: Any) -> tuple[Array, Any]:
         rows, fit, rule, low, high = per_step
         targets, chances = rows.targets(task.discount * next_values, low), advised_table(rule)
-        estimate = by_state(estimator.predict(fit, targets), low, task.num_states)
+        centre = jnp.where(setting.is_centred, targets.mean(), 0) if estimator.is_centred else None
+        estimate = estimator.predict(fit, targets if centre is None else targets.less(centre))
+        estimate = by_state(estimate, low if centre is None else low + centre, task.num_states)
         if lowering is not None:
             estimate = estimate._replace(mean=lowering(estimate, chances, low, high))
         q, v = _follow(estimate, chances, low, high)
         return v, (q, v)
 
-    per_step = experience, fits, policy, *task.target_range(with_rewards=True)
+    per_step = experience, fits, policy, setting.low, setting.high
     _, (q, v) = backward_induction(backup, jnp.zeros(task.num_states), per_step, task.horizon)
     at = jnp.ravel_multi_index((places.step, places.state), v.shape, mode="clip")
     if places.action is None:
@@ -159,8 +180,9 @@ def _on_states(
 
 
 def _on_rows(
-    places: Places, task: Task, data: Dataset, policy: Any, estimator: Any, pooled: bool
+    places: Places, task: Task, data: Dataset, policy: Any, estimator: Any, setting: _Setting
 ) -> tuple[Values, Any]:
+    pooled = setting.pooled
     rows, steps = by_step(data, None if pooled else task.horizon), jnp.arange(task.horizon)
     if pooled:  # mapped, so that what the policy computes from the states alone is shared by the steps
         asked = jnp.concatenate([rows.next_state[0], places.state])[None]
@@ -178,12 +200,14 @@ def _on_rows(
     def backup(carry: tuple[Array, Values], per_step: Any) -> tuple[tuple[Array, Values], Any]:
         (next_values, found), (step, rows, asked, chances, low, high) = carry, per_step
         design, view, status = shared or arranged(rows, asked)
-        estimate = design.regress(rows.targets(task.discount * next_values) - low).estimate(view)
-        q, v = _follow(by_state(estimate, low, len(asked)), chances, low, high)
+        excess = rows.targets(task.discount * next_values) - low
+        centre = jnp.where(setting.is_centred, design.mean_of(excess), 0)
+        estimate = design.regress(excess - centre).estimate(view)
+        q, v = _follow(by_state(estimate, low + centre, len(asked)), chances, low, high)
         here = Values(None if places.action is None else value_of(q[count:], places.action), v[count:])
         return (v[:count], jax.tree.map(partial(jnp.where, places.step == step), here, found)), status
 
     blank = Values(None if places.action is None else jnp.zeros(len(places.step)), jnp.zeros(len(places.step)))
-    per_step = steps, rows, asked, chances, *task.target_range(with_rewards=True)
+    per_step = steps, rows, asked, chances, setting.low, setting.high
     (_, found), flags = backward_induction(backup, (jnp.zeros(count), blank), per_step, task.horizon)
     return found, flags.max()

@@ -49,6 +49,7 @@ def held_out_bound(
     """Bootstrap `fitted_q_value`. The policy must not have been fitted on `data`, and the bound is approximate.
 
     Each resample has one more row, worth the least possible, which stands for bad outcomes too rare to be logged.
+    In the resamples a regression shrinks to the least possible value too, so thin coverage lowers the bound.
     """
     _order_of_bound(resamples, failure_probability)
     shared = key, task, Episodes.of(task, data), checked_policy(policy, task, data), estimator
@@ -87,10 +88,11 @@ def resample(
         rows = jnp.sum(chances * estimate.coverage)
         return low + (estimate.mean - low) * safe_divide(rows, rows + worst_rows)
 
-    starts, weight = Places.at_start(episodes.start), times[episodes.of_row]
-    values = values_at(starts, task, episodes.rows, policy, estimator, weight, with_worst_row).v
-    low = task.value_range()[0][0]
-    return low + matmul(share, values - low), matmul(share, episodes.returns + _rest(task, episodes, estimator, weight))
+    starts, weight, is_log = Places.at_start(episodes.start), times[episodes.of_row], number == 0
+    values = values_at(starts, task, episodes.rows, policy, estimator, weight, with_worst_row, is_centred=is_log).v
+    low = values.min()
+    logged = episodes.returns + _rest(task, episodes, estimator, weight, is_log)
+    return low + matmul(share, values - low), matmul(share, logged)
 
 
 _ONE_POLICY = 0, None, None, None, None, None
@@ -104,7 +106,7 @@ def resampled(resamples: int, key: Array, task: Task, *arguments: Any) -> tuple[
     )
 
 
-def _rest(task: Task, episodes: Episodes, estimator: Estimator | None, weight: Array) -> Any:
+def _rest(task: Task, episodes: Episodes, estimator: Estimator | None, weight: Array, is_centred: Array) -> Any:
     """Estimate what cut episodes would have gone on to earn, counting what the log leaves open at its most."""
     if episodes.cut_at is None:
         return 0.0
@@ -114,5 +116,7 @@ def _rest(task: Task, episodes: Episodes, estimator: Estimator | None, weight: A
     rows = replace(rows, action=jnp.zeros_like(rows.action), reward=-rows.reward)
     only = (lambda step, state: jnp.ones(1)) if task.is_continuous else Policy(np.ones((1, task.num_states, 1)))
     places = Places(jnp.minimum(step, task.horizon - 1), state)
-    values = values_at(places, task, rows, only, estimator if task.is_continuous else None, weight).v
+    values = values_at(
+        places, task, rows, only, estimator if task.is_continuous else None, weight, is_centred=is_centred
+    ).v
     return jnp.where(step < task.horizon, -values * task.discounts[places.step], 0)

@@ -84,7 +84,7 @@ def _least_values(states: Array, task: Task, data: Dataset, policy: Any, failure
 
         return low + (high - low) * _largest(is_refuted, mean)
 
-    values = values_at(Places.at_start(states), task, data, policy, None, lowering=lowered).v
+    values = values_at(Places.at_start(states), task, data, policy, None, lowering=lowered, may_end=True).v
     return jnp.where(data.check(task) == 0, values, jnp.nan)
 
 

@@ -13,7 +13,7 @@ from jaxrl_pess.algorithms.iteration import default_estimator, logged_inputs
 from jaxrl_pess.algorithms.pevi import PEVI
 from jaxrl_pess.algorithms.solve import solve
 from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.experience import Targets
+from jaxrl_pess.core.experience import Targets, may_end_early
 from jaxrl_pess.core.interfaces import Estimator
 from jaxrl_pess.core.module import replace
 from jaxrl_pess.core.pairs import pair_index
@@ -63,8 +63,11 @@ def _sums_of_fold(fold: Array, task: Task, data: Dataset, estimator: Estimator, 
 
     flat = (jax.lax.collapse(x, 0, 2) for x in (data.state, data.action, fitting, targets[..., None]))
     missed = targets - predicted(*flat).reshape(targets.shape)
-    columns = [x.swapaxes(0, 1) for x in (data.state, data.action, fitting, jnp.stack([targets, missed], axis=-1))]
-    apart, correction = jax.lax.map(lambda step: predicted(*step), columns).T
+    if targets.shape[1] == 1:
+        apart, correction = targets - missed, jnp.zeros_like(missed)
+    else:
+        columns = [x.swapaxes(0, 1) for x in (data.state, data.action, fitting, jnp.stack([targets, missed], axis=-1))]
+        apart, correction = jax.lax.map(lambda step: predicted(*step), columns).T
     # What a step's own rows say of the pooled errors can agree with them only if the step matters.
     agreement = scoring * missed * correction
     errors = scoring, scoring * missed**2, scoring * (targets - apart) ** 2, agreement, agreement**2
@@ -76,10 +79,17 @@ _fold_sums = batch(_sums_of_fold, (0, None, None, None, None))
 
 @jax.jit
 def bellman_targets(task: Task, data: Dataset, estimator: Estimator) -> Float[Array, "K H"]:
-    """Return reward + next value in units of the reward range. A state's value is the fit of its logged returns."""
-    data = data.without_junk()
+    """Return reward + next value in units of the reward range. A state's value is the fit of its logged returns.
+
+    Unless episodes can end early, rewards are measured from their mean, as a constant in them makes no difference.
+    """
+    data, weight, may_end = data.without_junk(), data.row_weight.ravel(), may_end_early(task, data, not data.timed)
+    (low, high), first = task.step_range(may_end), data.reward.ravel()[0]
+    mean = first + matmul(weight, data.reward.ravel() - first) / weight.sum()
+    reward = safe_divide(data.reward - jnp.where(may_end, 0, mean), high - low) * (data.row_weight > 0)
+    if task.horizon == 1:
+        return reward
     judge, _ = estimator.prepare(task, logged_inputs(data, pooled=True, may_approximate=True))
-    reward, weight = data.reward * (data.row_weight > 0) / task.reward_span, data.row_weight.ravel()
     _, to_go = jax.lax.scan(
         lambda later, now: (now + task.discount * later,) * 2, 0 * reward[:, 0], reward.T, reverse=True
     )

@@ -108,9 +108,6 @@ class FeatureEstimator(Estimator):
         coverage = jnp.where(left < 1 - _LEAST_EXPLAINED, 1 / jnp.maximum(left, 1e-12) - 1, 0)
         return View(basis, width, coverage)
 
-    def anchor(self, least_target: Array, low: Array) -> Array:
-        return low
-
     def prepare(self, task: Task, logged: Logged) -> tuple["FeatureEstimator", Any]:
         """Scale the features to the states. With finitely many, replace them by the table [pairs, d] of all inputs."""
         if task.is_continuous:

@@ -11,7 +11,7 @@ from jaxrl_pess.core.interfaces import Estimate
 from jaxrl_pess.core.module import Module, field
 from jaxrl_pess.core.status import InputError, Status, first_cause, require
 from jaxrl_pess.estimators.base import FeatureEstimator, View, residual_squares, ridge_unit
-from jaxrl_pess.ops.arrays import matmul
+from jaxrl_pess.ops.arrays import matmul, safe_divide
 from jaxrl_pess.ops.blocks import map_blocks
 
 _MOST_FEATURE_ENTRIES = 2**30
@@ -84,7 +84,8 @@ class Design(NamedTuple):
         if estimator.separates_actions:
             count = jnp.where(jnp.arange(num_actions)[:, None] == actions[None], count, 0)
         variance = estimator.variance(inputs)
-        ridge = ridge * ridge_unit(variance) if scales_ridge else ridge
+        if scales_ridge:  # by the mean, as one outlying state would make the largest drown all the others
+            ridge = ridge * ridge_unit(safe_divide(matmul(weight, variance), weight.sum()))
         factors = map_steps(lambda n: estimator.factorise(inputs, n, ridge), count)
         used = map_steps(lambda x: estimator.effective_dimension(x[0], inputs, x[1], ridge), (factors, count))
         factored = Factored(estimator, factors, ridge, num_actions)
@@ -97,6 +98,10 @@ class Design(NamedTuple):
         design, status = Design.build(*arguments)
         view, flags = design.factored.view(states)
         return design, view, first_cause(status, flags)
+
+    def mean_of(self, targets: Float[Array, " n"]) -> Float[Array, ""]:
+        weight = self.weight.sum(axis=0)
+        return safe_divide(matmul(weight, targets), weight.sum())
 
     def regress(self, targets: Float[Array, " n"]) -> Regression:
         total = self.weight * targets[None]

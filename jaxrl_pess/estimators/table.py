@@ -14,8 +14,9 @@ from jaxrl_pess.ops.bonus import count_bonus
 class Table(Estimator):
     """Ridge regression on one-hot features, which needs only counts and sums."""
 
-    def anchor(self, least_target: Array, low: Array) -> Array:
-        return least_target
+    @property
+    def is_centred(self) -> bool:
+        return False
 
     def fit(self, count: Array, ridge: ScalarLike) -> tuple[Any, Any]:
         # The counts come again with each step's targets, from the same pass over the rows.

@@ -1,9 +1,12 @@
 """Choose the estimator, whether steps share their dynamics, and β, from the log alone."""
 
+import dataclasses
 from typing import Any, Literal, NamedTuple
 
+import jax
 import numpy as np
 
+from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.interfaces import Estimator
 from jaxrl_pess.core.module import replace
 from jaxrl_pess.core.status import InputError
@@ -29,7 +32,10 @@ _MOST_TABLE_ROWS, _MOST_VECTOR_ROWS = 2**22, 2**15
 _MARGIN = 0.01
 # In units of the squared reward range. Without noise, any estimator may predict all but perfectly.
 _NEGLIGIBLE = 1e-4
+# A kernel can predict the outcome a little better than a line, and yet rank the actions far worse.
+_KERNEL_MARGIN = 0.03
 _MOST_DRIFT = 3.0
+_MOST_ROUNDED_ROWS = 2**15
 
 
 class Choice(NamedTuple):
@@ -40,12 +46,24 @@ class Choice(NamedTuple):
     pools_evidence: bool = True
     """Whether the bound may pool steps too. A slight drift is no reason to starve a policy, but it biases a bound."""
     notes: tuple[str, ...] = ()
+    has_time_limit: bool = False
+    """Whether episodes end only at the horizon. Pooled with other steps, such endings would seem possible at any."""
 
     def view(self, log: Log) -> Log:
+        log = _without_time_limit(log) if self.has_time_limit else log
         return log.as_labels() if self.on_labels else log
 
 
+def _without_time_limit(log: Log) -> Log:
+    """Count the episodes that end at the horizon as cut there."""
+    is_cut = log.terminated & (log.step == log.horizon - 1)
+    next_state = np.where(is_cut, -1, log.next_state)
+    return dataclasses.replace(log, terminated=log.terminated & ~is_cut, next_state=next_state, has_extra_state=True)
+
+
 def choose(log: Log, discount: float, estimator: EstimatorName | Estimator, dynamics: Dynamics) -> Choice:
+    if log.horizon > 1 and log.terminated.any() and (log.step[log.terminated] == log.horizon - 1).all():
+        return choose(_without_time_limit(log), discount, estimator, dynamics)._replace(has_time_limit=True)
     candidates, longest = _candidates(log, estimator), int(log.lengths.max())
     if dynamics == "per-step" and longest < log.horizon:
         raise InputError(
@@ -68,10 +86,17 @@ def _cross_validated(log: Log, discount: float, candidates: list[Choice], ways: 
     sample = sample_of(log, _MOST_TABLE_ROWS if log.vectors is None else _MOST_VECTOR_ROWS, padded=True)
     best, least, drift = candidates[0]._replace(stationary=ways[0]), np.inf, 0.0
     for candidate, errors in zip(candidates, _errors(sample, discount, candidates), strict=True):
-        for stationary in ways:
-            error = errors.stationary if stationary else errors.per_step
-            if error < (1 - _MARGIN) * least - _NEGLIGIBLE * (candidate.name != best.name):
-                best, least, drift = candidate._replace(stationary=stationary), error, errors.drift
+        stationary = ways[0] and not (len(ways) > 1 and errors.per_step < (1 - _MARGIN) * errors.stationary)
+        error = errors.stationary if stationary else errors.per_step
+        if (best.name, candidate.name) == ("kernel", "linear"):
+            # A line's many weights add about this share to its error, which a kernel hides by shrinking further.
+            assert log.vectors is not None
+            weights = len(log.labels.actions) * log.vectors.shape[1] * (1 if stationary else log.horizon)
+            wins = error < (1 + _KERNEL_MARGIN + min(weights / len(sample), 0.25)) * least
+        else:
+            wins = error < (1 - _MARGIN) * least - _NEGLIGIBLE
+        if wins:
+            best, least, drift = candidate._replace(stationary=stationary), error, errors.drift
     chosen = [f"the {best.name} estimator"] * (len(candidates) > 1) + [_dynamics(best.stationary)] * (len(ways) > 1)
     note = f"Cross-validation chose {' and '.join(chosen)}."
     drifts = best.stationary and len(ways) > 1 and bool(drift > _MOST_DRIFT)
@@ -98,7 +123,7 @@ def _candidates(log: Log, estimator: EstimatorName | Estimator) -> list[Choice]:
     if log.vectors is None and estimator in ("linear", "kernel"):
         raise InputError(f"The {estimator} estimator needs states that are numbers. Give --states numbers.")
     # The rank grows with the log, until its table of features would outgrow memory, or take too long over the steps.
-    rank = int(np.clip(min(len(log) // 8, 2**26 // len(log), 2**30 // (len(log) * log.horizon)), 16, 256)) // 8 * 8
+    rank = _rounded_up(int(np.clip(min(len(log) // 8, 2**26 // len(log), 2**30 // (len(log) * log.horizon)), 16, 256)))
     every = [
         Choice("table", Table(), True),
         Choice("kernel", Kernel(rank=rank), False),
@@ -112,9 +137,36 @@ def _candidates(log: Log, estimator: EstimatorName | Estimator) -> list[Choice]:
 def _errors(log: Log, discount: float, candidates: list[Choice]) -> list[Errors]:
     """Return each candidate's errors on the same targets, whose next values come from the first."""
     log = log.completed(stationary=True)
-    views = [(x.view(log).task(discount), x.view(log).arrays(by_step=True)) for x in candidates]
-    targets = bellman_targets(*views[0], candidates[0].estimator) if len(candidates) > 1 else None
-    return [prediction_errors(*view, x.estimator, targets) for view, x in zip(views, candidates, strict=True)]
+    # The targets ignore a constant in the rewards, but float32 would lose their variation before that.
+    origin = 0.0 if log.horizon > 1 and log.terminated.any() else log.reward_range[0]
+    low, high = (x - origin for x in log.reward_range)
+    log = dataclasses.replace(log, reward=(log.reward - origin).astype(np.float32), reward_range=(low, high))
+    views = [(*_arrays(x.view(log), discount), _for_trial(x, len(log))) for x in candidates]
+    targets = bellman_targets(*views[0]) if len(candidates) > 1 else None
+    return [prediction_errors(*view, targets) for view in views]
+
+
+def _for_trial(candidate: Choice, rows: int) -> Estimator:
+    """Return the estimator to cross-validate. Few landmarks show whether a kernel beats a line, and far sooner."""
+    estimator = candidate.estimator
+    if not isinstance(estimator, Kernel) or estimator.rank is None:
+        return estimator
+    return replace(estimator, rank=min(estimator.rank, 64 if rows <= 4096 else 128))
+
+
+def _arrays(log: Log, discount: float) -> tuple[Task, Dataset]:
+    """Return the task with no starts, and the episodes with some empty ones, so that like logs share their shapes."""
+    task, data, count = log.task(discount), log.arrays(by_step=True), len(log.lengths)
+    spare = _rounded_up(count) - count if data.action.size <= _MOST_ROUNDED_ROWS else 0
+    if spare:
+        data = jax.tree.map(lambda x: np.pad(x, [(0, spare)] + [(0, 0)] * (x.ndim - 1)), data)
+    return replace(task, starts=None), data
+
+
+def _rounded_up(count: int) -> int:
+    """Round up to 2ᵏ or 1.5·2ᵏ."""
+    unit = 1 << max(count.bit_length() - 2, 0)
+    return -(-count // unit) * unit
 
 
 def _dynamics(stationary: bool) -> str:

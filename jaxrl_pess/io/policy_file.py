@@ -20,7 +20,7 @@ from jaxrl_pess.io.advice import Advisor
 from jaxrl_pess.io.labels import Labels
 from jaxrl_pess.io.output import new_file
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MOST_BYTES = 2**33
 # What reading a file that is not ours can raise.
 _DAMAGE = (
