@@ -20,6 +20,7 @@ from jaxrl_pess.io import read_log, read_mdp
 from jaxrl_pess.io.output import first_folder, new_folder
 from jaxrl_pess.io.reader import KnownModelError, ShortEpisodes
 from jaxrl_pess.io.states import StateKind
+from jaxrl_pess.io.streams import ResetRows
 from jaxrl_pess.io.table import Lookalikes
 from jaxrl_pess.report.numbers import count, number
 
@@ -41,6 +42,7 @@ def fit(
     overwrite: Overwrite = False,
     as_json: AsJson = False,
     episode: Annotated[Columns, column("Whose decision it is.")] = None,
+    copy: Annotated[Columns, column("Which of an environment's parallel copies wrote the row.")] = None,
     step: Annotated[Columns, column("A number or a date that orders an episode.")] = None,
     state: Annotated[Columns, column("What the advice may depend on: a column, a,b for several, or rest.")] = None,
     action: Annotated[Columns, column("What was done.")] = None,
@@ -54,6 +56,7 @@ def fit(
     ignore: Annotated[Columns, column("To play no part, such as what came after the decision: a,b or rest.")] = None,
     unit: Annotated[Columns, column("What groups episodes that are not independent, such as a clinic.")] = None,
     short_episodes: Annotated[ShortEpisodes | None, reading("Why episodes stop early with no flag.")] = None,
+    reset_rows: Annotated[ResetRows | None, reading("Rows after a flag that may only reset the environment.")] = None,
     uneven_steps: Annotated[bool, reading("Gaps in the steps hide no rows.", "--uneven-steps")] = False,
     states: Annotated[StateKind, reading("Whether numeric states are names or measurements.")] = "auto",
     reward_range: Annotated[tuple[float, float] | None, reading("The least and the most that a step can pay.")] = None,
@@ -65,11 +68,10 @@ def fit(
     """Learn what to do from a log of past decisions, how sure that is, and where the log cannot say."""
     reader: Any = dict(episode=episode, step=step, state=state, action=action, reward=reward, next_state=next_state)
     reader |= dict(terminated=terminated, truncated=truncated, propensity=propensity, probability=probability)
-    reader |= dict(adjust=adjust, ignore=ignore, unit=unit)
+    reader |= dict(copy=copy, adjust=adjust, ignore=ignore, unit=unit)
     reader |= dict(horizon=horizon, decimal=decimal, lookalikes=lookalikes, encoding=encoding)
-    of_logs: Any = dict(
-        states=states, reward_range=reward_range, short_episodes=short_episodes, uneven_steps=uneven_steps
-    )
+    of_logs: Any = dict(states=states, reward_range=reward_range, short_episodes=short_episodes)
+    of_logs |= dict(reset_rows=reset_rows, uneven_steps=uneven_steps)
     settings: Any = dict(algorithm=algorithm, dynamics=dynamics, estimator=estimator, holdout=holdout, bound=bound)
     out = out or first_folder("fit-results", lambda folder: not folder.exists())
     with reporting_errors(as_json), new_folder(out, FILES if overwrite else ()) as folder:

@@ -14,7 +14,9 @@ Columns = list[str] | None
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what this command wrote there before.")]
 DecimalMark = Annotated[Decimal | None, typer.Option(help="The mark before decimals.", rich_help_panel=READING)]
-TextEncoding = Annotated[Encoding, typer.Option(help="That of a text file.", rich_help_panel=READING)]
+TextEncoding = Annotated[
+    Encoding, typer.Option(help="That of a text file, such as cp1252 or utf-16.", rich_help_panel=READING)
+]
 
 
 def column(meaning: str) -> Any:

@@ -159,6 +159,11 @@ def _read_probability(transitions: Any, horizon: int) -> Any:
     if probability.ndim not in (3, 4) or 0 in probability.shape:
         raise InputError(f"transitions has shape {probability.shape}; it must be [S, A, S] or [H, S, A, S].")
     states, actions, outcomes = probability.shape[-3:]
+    if not is_sparse and states != actions == outcomes:
+        raise InputError(
+            f"transitions has shape {probability.shape}, which looks like [A, S, S]; it must be [S, A, S]. "
+            "Transpose it with np.swapaxes(transitions, -3, -2)."
+        )
     return inputs.with_step_axis(
         "transitions", probability, horizon, (states, actions, outcomes if is_sparse else states)
     )

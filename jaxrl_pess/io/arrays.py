@@ -1,86 +1,132 @@
-"""Logs held as arrays: D4RL's flat layout, and Minari's episodes."""
+"""Turn arrays and pandas frames into flat columns of the types that DuckDB reads."""
 
-import importlib
-import zipfile
 from collections.abc import Mapping
-from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from jaxrl_pess.core.status import InputError
+from jaxrl_pess.io.table import check_width
+
+# How NumPy's and pandas' missing values print.
+_MISSING = {"None", "nan", "NaT", "<NA>"}
 
 
-def read(path: Path) -> dict[str, np.ndarray]:
-    """Return the arrays at the top of an HDF5 or NumPy archive."""
-    try:
-        if path.suffix.lower() == ".npz":
-            with np.load(path, allow_pickle=False) as archive:
-                return dict(archive)
-        with _optional("h5py", "hdf5").File(path, "r") as archive:
-            return {name: entry[()] for name, entry in archive.items() if hasattr(entry, "shape")}
-    except InputError:
-        raise
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise InputError(f"{path.name} cannot be read as an archive of arrays ({error}). Save it again.") from None
-
-
-def flatten(arrays: Mapping[str, Any]) -> dict[str, np.ndarray]:
+def flatten(arrays: Mapping[Any, Any]) -> dict[str, np.ndarray]:
     """Return a column for each entry of each array's rows. Single numbers, such as a version, are left out."""
+    check_width(len(arrays))
     columns = {}
     for name, given in arrays.items():
-        if isinstance(given, Mapping):
-            columns |= flatten({f"{name}[{key}]": part for key, part in given.items()})
-        elif (array := np.asarray(given)).ndim and len(array):
-            entries = array.reshape(len(array), -1).T
-            columns |= {f"{name}[{i}]" if len(entries) > 1 else name: entry.copy() for i, entry in enumerate(entries)}
+        columns |= _columns(str(name), given)
+        check_width(len(columns))
     lengths = {len(column): name for name, column in columns.items()}
     if len(lengths) != 1:
         raise InputError(f"The arrays have lengths {lengths}; give each one entry for every row, and at least one row.")
-    return _with_episodes(columns) if {"episode_terminals", "terminals"} <= columns.keys() else columns
+    return columns
 
 
-def _with_episodes(columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """d3rlpy's files mark the last row of every episode, and also flag the row before an ending as terminal."""
-    last, flagged = (columns.pop(name) != 0 for name in ("episode_terminals", "terminals"))
-    is_early = ~last & np.append((last & flagged)[1:], False)
-    return columns | {"episode": np.cumsum(last) - last, "terminated": flagged & ~is_early}
+def from_pandas(frame: Any) -> Any:
+    """Return a frame with its index as columns, and with plain values in place of intervals, periods and objects."""
+    check_width(frame.shape[1])
+    # A lone index with no name only numbers the rows.
+    levels = [
+        position
+        for position, name in enumerate(frame.index.names)
+        if (frame.index.nlevels > 1 if name is None else name not in frame.columns)
+    ]
+    frame = frame.reset_index(levels, allow_duplicates=True) if levels else frame
+    names = [" ".join(map(str, name)).strip() if isinstance(name, tuple) else str(name) for name in frame.columns]
+    frame = frame.set_axis(names, axis="columns").reset_index(drop=True)
+    for position, dtype in reversed(list(enumerate(frame.dtypes))):
+        if not _is_read_as_it_is(dtype):
+            columns = _columns(names[position], frame.iloc[:, position])
+            frame = frame.iloc[:, np.arange(frame.shape[1]) != position].copy(deep=False)
+            for offset, (name, column) in enumerate(columns.items()):
+                frame.insert(position + offset, name, column, allow_duplicates=True)
+    return frame
 
 
-def open_minari(folder: Path) -> Any:
-    data = next((path for path in (folder / "data", folder) if (path / "metadata.json").is_file()), None)
-    if data is None:
-        raise InputError(f"{folder} is a folder, and holds no Minari dataset. Give the path of a file in it.")
-    return _optional("minari", "minari").MinariDataset(data)
+def _is_read_as_it_is(dtype: Any) -> bool:
+    if isinstance(dtype, np.dtype):
+        return dtype.isnative and (dtype.kind in "biuM" or dtype in (np.float32, np.float64))
+    if dtype.name == "category":
+        return dtype.categories.inferred_type == "string"
+    return not dtype.name.startswith(("period", "interval", "Sparse"))
 
 
-def from_minari(dataset: Any) -> dict[str, np.ndarray]:
-    episodes = []
-    for episode in dataset.iterate_episodes():
-        given = episode.observations
-        seen, steps = flatten({"state": dict(enumerate(given)) if isinstance(given, tuple) else given}), len(episode)
-        if (count := len(next(iter(seen.values())))) != steps + 1:
-            raise InputError(
-                f"Minari episode {episode.id} has {count} observations and {steps} actions. "
-                "It needs one more observation than actions: add the last."
-            )
-        columns = {
-            "episode": np.full(steps, episode.id),
-            "action": dict(enumerate(episode.actions)) if isinstance(episode.actions, tuple) else episode.actions,
-            "reward": episode.rewards,
-            "terminated": episode.terminations,
-            "truncated": episode.truncations,
-        }
-        for name, column in seen.items():
-            columns |= {name: column[:-1], f"next_{name}": column[1:]}
-        episodes += [flatten(columns)] if steps else []
-    if not episodes:
-        raise InputError("The Minari dataset has no steps. Give one that has.")
-    return {name: np.concatenate([episode[name] for episode in episodes]) for name in episodes[0]}
+def _columns(name: str, given: Any) -> dict[str, np.ndarray]:
+    if isinstance(given, Mapping):
+        return _of_parts(name, given)
+    array = _as_array(given)
+    if not array.ndim or not array.size:
+        return {}
+    if array.dtype.names:
+        return _of_parts(name, {field: array[field] for field in array.dtype.names})
+    if array.ndim > 1:
+        entries = array.reshape(len(array), -1).T
+        return (
+            _of_parts(name, dict(enumerate(entries))) if check_width(len(entries)) > 1 else _columns(name, entries[0])
+        )
+    return _of_objects(name, array) if array.dtype == object else {name: _plain(array)}
 
 
-def _optional(package: str, extra: str) -> Any:
-    if find_spec(package) is None:
-        raise InputError(f'Reading this needs {package}. In the project\'s folder, run: pip install ".[{extra}]"')
-    return importlib.import_module(package)
+def _of_parts(name: str, parts: Mapping[Any, Any]) -> dict[str, np.ndarray]:
+    check_width(len(parts))
+    columns = {}
+    for key, part in parts.items():
+        columns |= _columns(f"{name}[{key}]", part)
+        check_width(len(columns))
+    return columns
+
+
+def _as_array(given: Any) -> np.ndarray:
+    if np.ma.is_masked(given):
+        return np.where(given.mask, np.array(None), given.data.astype(object))
+    try:
+        array = np.asarray(given)
+    except ValueError:  # its rows differ in shape
+        return np.fromiter(given, object)
+    # NumPy would make a word of a NaN in a list of words.
+    return np.array(given, object) if array.dtype.kind == "U" and isinstance(given, list | tuple) else array
+
+
+def _of_objects(name: str, cells: np.ndarray) -> dict[str, np.ndarray]:
+    """Read cells of any type. Dicts and lists give a column for each entry, which is empty where a cell lacks it."""
+    types = set(map(type, cells))
+    if types <= {str, type(None)}:
+        return {name: np.ascontiguousarray(cells)}
+    if not any(issubclass(kind, Mapping | list | tuple | np.ndarray) for kind in types):
+        return {name: np.fromiter(map(_text, cells), object)}
+    rows = list(map(_entries, cells))
+    keys = list(dict.fromkeys(key for row in rows for key in row))
+    check_width(len(keys))
+    parts = {key: [row.get(key) for row in rows] for key in keys}
+    return _columns(name, parts[0]) if keys == [0] else _of_parts(name, parts)
+
+
+def _entries(cell: Any) -> Mapping[Any, Any]:
+    cell = cell.tolist() if isinstance(cell, np.ndarray) else cell
+    if isinstance(cell, Mapping):
+        return cell
+    if isinstance(cell, list | tuple):
+        return dict(enumerate(cell))
+    return {} if _text(cell) is None else {0: cell}
+
+
+def _text(cell: Any) -> str | None:
+    if isinstance(cell, bytes):
+        return cell.decode(errors="backslashreplace")
+    return None if (text := str(cell)) in _MISSING and not isinstance(cell, str) else text
+
+
+def _plain(array: np.ndarray) -> np.ndarray:
+    match array.dtype.kind:
+        case "b" | "i" | "u" | "U":
+            return np.ascontiguousarray(array, array.dtype.newbyteorder("="))
+        case "f":
+            return np.ascontiguousarray(array, np.float32 if array.itemsize <= 4 else np.float64)
+        case "M":
+            return array.astype("datetime64[us]")
+        case "m":
+            return np.where(np.isnat(array), np.nan, array.astype("timedelta64[us]").astype(float) / 1e6)
+    return np.fromiter(map(_text, array), object)

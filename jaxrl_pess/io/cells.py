@@ -6,12 +6,15 @@ from typing import Literal
 
 import numpy as np
 
+from jaxrl_pess.io import database as sql
 from jaxrl_pess.io.database import literal
 from jaxrl_pess.io.levels import NOT_AVAILABLE, as_typed, read_filled, read_levels
-from jaxrl_pess.io.table import Column, Decimal, Table
+from jaxrl_pess.io.table import MOST_ROWS, Column, Decimal, Table
 
+Kind = Literal["fractions", "whole numbers", "words"]
 _MARKS: dict[Decimal, tuple[str, str]] = {"point": (".", ","), "comma": (",", ".")}
 _TRUE, _FALSE = {"1", "true", "t", "yes", "y", "x"}, {"0", "false", "f", "no", "n"}
+_MISSING = re.compile(NOT_AVAILABLE)
 _CLOCKS = ["", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p"]
 _NAMED_MONTHS = ["%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y", "%b %Y", "%B %Y", "%Y %m %d", "%Y %m"]
 SAMPLE_ROWS, _SAMPLE_OF_WORDS = 50_000, 1000
@@ -23,14 +26,21 @@ def numbers(table: Table, column: str, needed: np.ndarray | bool = True) -> np.n
     return finite_numbers(table, column, plain, needed)
 
 
-def plain_numbers(table: Table, columns: Sequence[str]) -> Iterator[np.ndarray]:
-    """Yield each column as a program would spell numbers: NaN where a cell is missing, and infinite if it is a word."""
+def plain_numbers(table: Table, columns: Sequence[str], rows: int = MOST_ROWS) -> Iterator[np.ndarray]:
+    """Yield each column as a program would spell numbers.
 
-    def parsed(column: Column) -> str:
-        otherwise = f"CASE WHEN {_is_missing(column.sql)} THEN 'nan' ELSE 'inf' END" if column.is_text else "'nan'"
-        return f"coalesce(try_cast({column.sql} AS DOUBLE), ({otherwise})::DOUBLE)"
+    A missing cell is NaN, one that may be a number in another spelling is −inf, and any other word is inf.
+    """
 
-    return table.fetch_each([parsed(table.columns[column]) for column in columns])
+    def parsed(cell: str) -> str:
+        has_digit = rf"regexp_matches({cell}, '(?i)\pN|true|false')"
+        otherwise = f"CASE WHEN {_is_missing(cell)} THEN 'nan' WHEN {has_digit} THEN '-inf' ELSE 'inf' END"
+        return f"coalesce(try_cast({cell} AS DOUBLE), ({otherwise})::DOUBLE)"
+
+    chosen = [table.columns[column] for column in columns]
+    texts = table.fetch_each(parsed, [x.sql for x in chosen if x.is_text], rows)
+    typed = table.fetch_each("coalesce({}, 'nan')".format, [f"{x.sql}::DOUBLE" for x in chosen if not x.is_text], rows)
+    return (next(texts if column.is_text else typed) for column in chosen)
 
 
 def finite_numbers(table: Table, column: str, plain: np.ndarray, needed: np.ndarray | bool = True) -> np.ndarray:
@@ -52,6 +62,8 @@ def numbers_or_missing(table: Table, column: str, plain: np.ndarray, is_strict: 
     """Return a column of numbers with NaN for its missing cells, or None if it is one of words."""
     is_text, is_plain = table.columns[column].is_text, not np.isinf(plain).any()
     if is_text and not is_plain:
+        if not (plain == -np.inf).any() and not np.isfinite(plain).any():
+            return None
         cell = table.columns[column].sql
         is_number = " OR ".join(f"try_cast({_with_point(cell, mark)} AS DOUBLE) IS NOT NULL" for mark in _MARKS)
         sample = f"SELECT {cell} FROM cells WHERE NOT {_is_missing(cell)} LIMIT {_SAMPLE_OF_WORDS}"
@@ -92,14 +104,32 @@ def _with_point(cell: str, decimal: Decimal) -> str:
         ELSE CASE lower({text}) WHEN 'true' THEN '1' WHEN 'false' THEN '0' END END"""
 
 
-def kind_of(table: Table, column: str) -> Literal["fractions", "whole numbers", "words"]:
-    """Say what nearly all of a column's first cells are."""
-    text = as_typed(f"{table.columns[column].sql}::VARCHAR")
-    number = f"try_cast(replace({text}, ',', '.') AS DOUBLE)"
-    share, has_fractions = table.one(
-        f"SELECT count(x) / count(*), bool_or(x <> floor(x)) FROM (SELECT {number} AS x FROM cells LIMIT {SAMPLE_ROWS})"
-    )
-    return "words" if share <= 0.5 else "fractions" if has_fractions else "whole numbers"
+def kind_of(table: Table, column: str) -> Kind:
+    return kinds_of(table, [column])[0]
+
+
+def kinds_of(table: Table, columns: Sequence[str]) -> list[Kind]:
+    """Say what nearly all of each column's first cells are."""
+
+    def kind(values: np.ndarray) -> Kind:
+        return "words" if np.isnan(values).mean() >= 0.5 else "fractions" if has_fractions(values) else "whole numbers"
+
+    def read(column: Column, plain: np.ndarray) -> np.ndarray:
+        if not column.is_text or not (plain == -np.inf).any():
+            return _finite_or_nan(plain)
+        number = f"try_cast(replace({as_typed(column.sql)}, ',', '.') AS DOUBLE)"
+        return table.array(f"SELECT coalesce({number}, 'nan') FROM cells LIMIT {SAMPLE_ROWS}")
+
+    samples = zip(columns, plain_numbers(table, columns, SAMPLE_ROWS), strict=True)
+    cells = table.database.table("cells")
+    # True and false are words in a text file, and a frame must read as its file does.
+    booleans = {name for name, held in zip(cells.columns, cells.types, strict=True) if held.id == "boolean"}
+    found = ((table.columns[column], plain) for column, plain in samples)
+    return ["words" if column.sql in booleans else kind(read(column, plain)) for column, plain in found]
+
+
+def has_fractions(values: np.ndarray) -> bool:
+    return bool((values > np.floor(values)).any())
 
 
 def flags(table: Table, column: str | None) -> np.ndarray:
@@ -117,32 +147,33 @@ def times(table: Table, column: str) -> tuple[list[np.ndarray], bool]:
     """Return every way to read a column of steps or dates as numbers, and whether they are plain numbers."""
     if kind_of(table, column) != "words":
         return [numbers(table, column)], True
-    (codes,) = read_filled(table, [column], "merge").codes
-    prefix = literal(re.sub(r"\d+$", "", table.text(column, 0)).lower())
-    numbered = f"CASE WHEN starts_with(key, {prefix}) THEN try_cast(key[length({prefix}) + 1:] AS UINTEGER) END"
-    readings = _read_levels_as(table, [*_DATES, numbered])  # the last is for words such as "visit 3"
+    labels, (codes,), _ = read_filled(table, [column], "merge")
+    prefix = literal(re.sub(r"\d+$", "", labels[codes[0]]).lower())
+    numbered = (
+        f"CASE WHEN starts_with(lower(name), {prefix}) THEN try_cast(name[length({prefix}) + 1:] AS UINTEGER) END"
+    )
+    readings = _read_as(table, labels, [*_DATES, numbered])  # the last is for words such as "visit 3"
     is_read = max(map(np.isfinite, readings), key=np.sum)
     table.require(is_read[codes], column, "Give every step as a number, or as a date such as 2024-03-31.")
     return [reading[codes] for reading in readings if np.isfinite(reading).all()], False
 
 
-def dates_of_levels(table: Table) -> list[np.ndarray]:
-    """Return every way to read all of the labels that were last numbered as dates, with NaN for such as NA."""
-    is_missing = _is_missing("key")
-    if not table.one(rf"SELECT bool_and(regexp_matches(key, '\d') OR {is_missing}) FROM levels")[0]:
+def as_dates(table: Table, labels: np.ndarray) -> list[np.ndarray]:
+    """Return every way to read all of these labels as dates, with NaN for such as NA."""
+    first = next((label for label in labels if not _MISSING.fullmatch(label)), "")
+    if not re.search(r"\d[-/.:, ]+\w|[a-z][-/., ]+\d{4}", first):
         return []
-    first = f"FROM levels WHERE NOT {is_missing} LIMIT 1"
-    ways = [way for way in _DATES if table.one(f"SELECT count({way}) FROM ({first})")[0]]
-    may_lack = table.array(f"SELECT bool_or({is_missing}) FROM levels GROUP BY code ORDER BY code")
-    return [reading for reading in _read_levels_as(table, ways) if (np.isfinite(reading) | may_lack).all()]
+    fits = np.isfinite(_read_as(table, np.array([first], object), _DATES))
+    readings = _read_as(table, labels, [way for way, fit in zip(_DATES, fits, strict=False) if fit])
+    return [reading for reading in readings if all(map(_MISSING.fullmatch, labels[np.isnan(reading)]))]
 
 
-def _read_levels_as(table: Table, ways: Sequence[str]) -> list[np.ndarray]:
+def _read_as(table: Table, labels: np.ndarray, ways: Sequence[str]) -> list[np.ndarray]:
     readings = []
+    table.database.execute(f"CREATE OR REPLACE TABLE labels AS SELECT unnest({sql.values(labels)}) AS raw")
     for way in ways:
-        readings.append(
-            table.array(f"SELECT coalesce(min({way})::DOUBLE, 'nan') FROM levels GROUP BY code ORDER BY code")
-        )
+        typed = f"SELECT {as_typed('raw')} AS name FROM labels"
+        readings.append(table.array(f"SELECT coalesce(({way})::DOUBLE, 'nan') FROM ({typed})"))
         if way == _ISO_DATE and np.isfinite(readings[0]).all():
             break
     return readings

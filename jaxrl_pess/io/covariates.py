@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxrl_pess.io import cells, names
-from jaxrl_pess.io.levels import read_levels
+from jaxrl_pess.io.levels import Levels, read_each
 from jaxrl_pess.io.table import Table
 
 # Up to these, every whole number has a float of its own.
@@ -35,11 +35,15 @@ def read_covariates(table: Table, columns: Sequence[str], order: np.ndarray, is_
 
     Unless `is_strict`, nothing is refused: a word among numbers is missing, and lookalike labels are one.
     """
-    found = (
-        _read(table, column, plain, is_strict)
-        for column, plain in zip(columns, cells.plain_numbers(table, columns), strict=True)
-    )
-    return [covariate.rows(order) for covariate in found if _varies(covariate.values)]
+    found: dict[str, Covariate] = {}
+    for column, plain in zip(columns, cells.plain_numbers(table, columns), strict=True):
+        values = cells.numbers_or_missing(table, column, plain, is_strict)
+        if values is not None and (cells.has_fractions(values) or not (abs(values) >= _EXACT_IN_FLOAT64).any()):
+            found[column] = (_of_labels if names.is_identifier(column) else _of_numbers)(column, values).rows(order)
+    words, lookalikes = [[x] for x in columns if x not in found], table.lookalikes or (None if is_strict else "merge")
+    for (column,), levels in zip(words, read_each(table, words, lookalikes, [False]), strict=True):
+        found[column] = _of_words(table, column, levels).rows(order)
+    return [found[column] for column in columns if _varies(found[column].values)]
 
 
 def of_times(name: str, readings: Sequence[np.ndarray], are_numbers: bool) -> Covariate:
@@ -49,13 +53,9 @@ def of_times(name: str, readings: Sequence[np.ndarray], are_numbers: bool) -> Co
     return _of_numbers(name, readings[0], may_be_whole=are_numbers)
 
 
-def _read(table: Table, column: str, plain: np.ndarray, is_strict: bool) -> Covariate:
-    values = cells.numbers_or_missing(table, column, plain, is_strict)
-    if values is not None and not (_are_whole(values) and (abs(values) >= _EXACT_IN_FLOAT64).any()):
-        return _of_labels(column, values) if names.is_identifier(column) else _of_numbers(column, values)
-    levels = read_levels(table, [column], table.lookalikes if is_strict else table.lookalikes or "merge")
+def _of_words(table: Table, column: str, levels: Levels) -> Covariate:
     (codes,) = levels.codes
-    if not names.is_identifier(column) and (dates := cells.dates_of_levels(table)):
+    if not names.is_identifier(column) and (dates := cells.as_dates(table, levels.names)):
         return of_times(column, [np.append(each, np.nan)[codes] for each in dates], are_numbers=False)
     return Covariate(column, np.where(codes < 0, len(levels.names), codes).astype(np.int32), True, False)
 
@@ -68,14 +68,10 @@ def _of_numbers(name: str, values: np.ndarray, may_be_whole: bool = True) -> Cov
     known = values[~np.isnan(values)]
     if not len(known):
         return Covariate(name, values, False, False)
-    is_whole, median = may_be_whole and _are_whole(known), np.partition(known, len(known) // 2)[len(known) // 2]
+    is_whole, median = may_be_whole and not cells.has_fractions(known), np.quantile(known, 0.5, method="higher")
     spread = max(known.max() - median, median - known.min())
     is_narrow = spread <= (_EXACT_IN_FLOAT32 if is_whole else float(np.finfo(np.float32).max))
     return Covariate(name, (values - median).astype(np.float32 if is_narrow else np.float64), False, is_whole)
-
-
-def _are_whole(values: np.ndarray) -> bool:
-    return not (values > np.floor(values)).any()
 
 
 def _varies(values: np.ndarray) -> bool:

@@ -29,7 +29,7 @@ def connect(memory: str = "1500MB", spill_in: Path | None = None) -> Iterator[Da
 
 
 def cause_of(error: Exception) -> str:
-    return str(error).splitlines()[0].rstrip(". ")
+    return (str(error) or type(error).__name__).splitlines()[0].rstrip(". ")
 
 
 def name(text: str) -> str:

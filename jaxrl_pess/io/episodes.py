@@ -52,32 +52,62 @@ def by_episode(table: Table, layout: Layout, episode: np.ndarray, steps: list[np
         at = int(is_repeat.argmax())
         raise InputError(
             f"{rows.episode(at)} has {table.text(layout.step, order[at])!r} in column {layout.step!r} twice: in "
-            f"{rows.place(at)} and {rows.place(at + 1)}. Remove one, or name other columns with --episode and --step."
+            f"{rows.place(at)} and {rows.place(at + 1)}. Remove one, name other columns with --episode and --step, "
+            "or give --step none."
         )
     return rows
 
 
+def by_copy(table: Table, copy: np.ndarray | None, step: np.ndarray | None = None) -> Ordered:
+    """Return each copy's rows as one run: in the order of `step` if none has a step twice, or else in the table's."""
+    copy = np.zeros(len(table), np.int8) if copy is None else copy
+    order = np.argsort(copy, kind="stable")
+    is_first = np.diff(copy[order], prepend=-1) != 0
+    if step is not None:
+        by_step = _sorted(copy, step)
+        order = order if ((np.diff(step[by_step]) == 0) & ~is_first[1:]).any() else by_step
+    return Ordered(table, order, is_first, None)
+
+
 def by_row_order(
-    table: Table, layout: Layout, states: States, steps: list[np.ndarray], stops: np.ndarray, horizon: int | None
+    runs: Ordered,
+    layout: Layout,
+    states: States,
+    steps: list[np.ndarray],
+    stops: np.ndarray,
+    horizon: int | None,
+    had_resets: bool,
 ) -> tuple[Ordered, str]:
     """Find the episodes of a table that does not name them, and say how."""
+    table, order = runs.table, runs.order
     each_alone = Ordered(table, np.arange(len(table)), np.ones(len(table), bool), None)
-    restarts = layout.counts_steps and len(np.unique(steps[0])) < len(table)
-    has_links = layout.terminated or layout.truncated or layout.next_state or restarts
+    goes_back = (np.diff(steps[0][order]) <= 0) & ~runs.is_first[1:] if layout.counts_steps else np.zeros(0, bool)
+    restarts, counts_by_copy = goes_back.any(), layout.counts_steps and runs.is_first[1:].any()
+    has_links = layout.terminated or layout.truncated or layout.next_state or restarts or counts_by_copy
     if not has_links and (horizon == 1 or (horizon is None and not (layout.counts_steps and layout.state))):
         return each_alone, "Nothing links the rows, so each is a decision of its own."
 
-    order = each_alone.order if restarts else by_episode(table, layout, np.zeros(len(table), int), steps).order
-    is_first = np.append(True, stops[order][:-1])
+    if steps and not restarts:
+        copy = np.empty(len(table), int)
+        copy[order] = np.cumsum(runs.is_first)
+        order = by_episode(table, layout, copy, steps).order
+    is_first = runs.is_first | np.append(True, stops[order][:-1])
     if restarts:
-        is_first[1:] |= np.diff(steps[0]) <= 0
-        remedy = "An episode must start at the first step. Sort the rows, or name the episodes with --episode."
-        table.require(~is_first | (steps[0] == steps[0].min()), layout.step or "", remedy)
-    is_loose = not restarts and not (is_first[1:] | _leads_on(states, order)).all()
-    if horizon is None and not restarts and (is_loose or not stops.any()):
+        is_first[1:] |= goes_back
+        # A reset may have been counted as a step.
+        is_late = is_first & (steps[0][order] > steps[0].min() + had_resets)
+        if is_late.any():
+            remedy = (
+                "An episode must start at the first step. If the column does not count steps, give --step none. If it "
+                "does, name the episodes with --episode, or an environment's interleaved copies with --copy."
+            )
+            table.refuse(layout.step or "", order[is_late].min(), remedy)
+    is_loose = not restarts and not (is_first[1:] | leads_on(states, order)).all()
+    if horizon is None and not restarts and (is_loose or not (stops.any() or counts_by_copy)):
         raise InputError(
-            "The rows do not say where episodes start and stop. Name the episodes with --episode, or give "
-            "--horizon: the number of steps to plan for, which is 1 if each row is a decision of its own."
+            "The rows do not say where episodes start and stop. Name the episodes with --episode, or an environment's "
+            "interleaved copies with --copy; or give --horizon: the number of steps to plan for, which is 1 if each "
+            "row is a decision of its own."
         )
     if is_loose:
         return each_alone, "The rows do not follow each other, so each is a transition from a possible start."
@@ -85,7 +115,7 @@ def by_row_order(
     return Ordered(table, order, is_first, None), note
 
 
-def _leads_on(states: States, order: np.ndarray) -> np.ndarray | bool:
+def leads_on(states: States, order: np.ndarray) -> np.ndarray | bool:
     """Say of each row but the last whether its next state, if it gives one, is the state of the row after it."""
     if states.next_state is None:
         return True

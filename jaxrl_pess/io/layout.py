@@ -14,6 +14,10 @@ _PARTS = [*names.USUAL, "adjust", "unit", "ignore"]
 _OF_SEVERAL, _MAY_TAKE_REST = ("state", "next_state", "adjust", "ignore"), ("state", "adjust", "ignore")
 # A trait that never changes is its own next state, a policy may know the time, and a sale can end an episode.
 _MAY_SHARE = [{"state", "next_state"}, {"state", "step"}, {"reward", "terminated"}]
+_RESHAPE = (
+    "If a row holds several stages, reshape the table to a row for each decision, with an episode and a step: "
+    "pandas.wide_to_long or R's pivot_longer does that."
+)
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,7 @@ class Layout:
     state: list[str]
     next_state: list[str]
     episode: str | None
+    copy: str | None
     step: str | None
     terminated: str | None
     truncated: str | None
@@ -133,7 +138,7 @@ def _chosen(part: str, given: list[str], columns: Sequence[str]) -> list[str]:
 
 def _later(state: list[str], free: list[str]) -> list[str]:
     """Return the free columns that are named as a next state, or as the next value of a state column."""
-    return [*names.next_of(state, free), *(column for column in free if names.usual("next_state", [column]))]
+    return [*names.next_of(state, free), *names.with_usual_name("next_state", free)]
 
 
 def _known_before(free: list[str], state: list[str]) -> list[str]:
@@ -159,12 +164,15 @@ def _check(parts: dict[str, list[str]], columns: Sequence[str]) -> None:
     if len(parts["action"]) > 1 or (
         not parts["action"] and any(re.match(r"(?i)actions?(\[|_?\d)", x) for x in columns)
     ):
-        raise InputError("Each action is several numbers. Actions must be discrete: give one column of labels.")
+        raise InputError(
+            "The action is in several columns. Actions must be discrete, and one to a row: join the parts of one "
+            f"action into a column of labels. {_RESHAPE}"
+        )
     for part, found in parts.items():
         if not found and part in ("action", "reward"):
             raise _missing(part, parts, columns)
         if len(found) > 1 and part not in _OF_SEVERAL:
-            raise InputError(f"{names.flag(part)} takes one column, not {names.listed(found)}.")
+            raise InputError(f"{names.flag(part)} takes one column, not {names.listed(found)}. {_RESHAPE}")
         names.check_unique(found if part != "ignore" else [], columns)
     if parts["next_state"] and len(parts["next_state"]) != len(parts["state"]):
         raise InputError(

@@ -22,17 +22,23 @@ USUAL = {
     ],
     "next_state": [
         "next_state next_states idstateto to_state state_to state_next new_state",
-        "next_observation next_observations next_obs",
+        "next_observation next_observations next_obs new_obs",
         "s2 s_next next_s s_prime sp",
     ],
     "episode": [
-        "episode episodes episode_id episode_index trajectory trajectory_id traj traj_id ep",
+        "episode episodes episode_id episode_index trajectory trajectory_id traj traj_id ep eps_id",
         "patient patient_id subject subject_id session session_id",
         "user user_id customer customer_id",
     ],
-    "step": ["step steps timestep time_step step_id step_index", "stage period visit round turn t h", TIMES],
-    "terminated": ["terminated terminations termination terminal terminals is_terminal", "done dones"],
-    "truncated": ["truncated truncations truncation timeout timeouts"],
+    "copy": ["env_id env_ids env_index env_idx env_rank"],
+    "step": [
+        "step steps timestep time_step step_id step_index",
+        "stage period visit round turn t h",
+        "global_step",
+        TIMES,
+    ],
+    "terminated": ["terminated terminateds terminations termination terminal terminals is_terminal", "done dones"],
+    "truncated": ["truncated truncateds truncations truncation timeout timeouts"],
     "propensity": [
         "propensity propensities propensity_score pscore action_prob action_probability",
         "behaviour_prob behavior_prob behaviour_probability behavior_probability",
@@ -48,7 +54,12 @@ def plain(name: str) -> str:
 
 
 def is_one_of(name: str, group: str) -> bool:
-    return plain(name) in map(plain, group.split())
+    return plain(name) in _plain_names(group)
+
+
+@functools.cache
+def _plain_names(group: str) -> frozenset[str]:
+    return frozenset(map(plain, group.split()))
 
 
 def usual(part: str, columns: Sequence[str]) -> list[str]:
@@ -58,11 +69,20 @@ def usual(part: str, columns: Sequence[str]) -> list[str]:
             if len(found) > 1:
                 raise InputError(f"{listed(found)} could each be the {_words(part)}. Choose one with {flag(part)}.")
             return found
-        stems = [stem for stem in group.split() if len(stem) > 2 and part.endswith("state")]
-        pattern = "|".join(stem.replace("_", "[_ .-]?") for stem in stems)
-        if found := [x for x in columns if stems and re.fullmatch(rf"(?i)({pattern})(\d+|[_ .\[-].+)", x)]:
+        if part.endswith("state") and (found := _entries(group, columns)):
             return [x for x in found if part != "state" or not is_next(x)]
     return []
+
+
+def with_usual_name(part: str, columns: Sequence[str]) -> list[str]:
+    """Return every column with any of a state's usual names, or named as one of its entries."""
+    group = " ".join(USUAL[part])
+    return [*(column for column in columns if is_one_of(column, group)), *_entries(group, columns)]
+
+
+def _entries(group: str, columns: Sequence[str]) -> list[str]:
+    stems = "|".join(stem.replace("_", "[_ .-]?") for stem in group.split() if len(stem) > 2)
+    return list(filter(re.compile(rf"(?i)({stems})(\d+|[_ .\[-].+)").fullmatch, columns)) if stems else []
 
 
 def is_identifier(column: str) -> bool:
@@ -81,8 +101,12 @@ def is_next(column: str) -> bool:
 
 def next_of(columns: Sequence[str], among: Sequence[str]) -> list[str]:
     """Return the columns that hold the values of these a step later, for those that have one."""
-    by_name = {plain(other): other for other in reversed(among)}
-    found = (by_name.get(f"next{plain(column)}") or by_name.get(f"{plain(column)}next") for column in columns)
+
+    def key(name: str) -> tuple[str, ...]:
+        return plain(name), *re.findall(r"\d+", name)  # x[1][11] is not x[11][1]
+
+    by_name = {key(other): other for other in reversed(among)}
+    found = (by_name.get(key(f"next {column}")) or by_name.get(key(f"{column} next")) for column in columns)
     return [other for other in found if other]
 
 
@@ -100,7 +124,7 @@ def named(wanted: str, columns: Sequence[str], option: str) -> list[str]:
         return entries
     nearest = difflib.get_close_matches(wanted, columns, n=1, cutoff=0.7)
     hint = f"Did you mean {nearest[0]!r}?" if nearest else f"The columns are {listed(columns)}."
-    raise InputError(f"There is no column {wanted!r} for {option}. {hint}")
+    raise InputError(f"There is no column {wanted!r} for {option}. {_if_spaced(columns) or hint}")
 
 
 def check_unique(wanted: Iterable[str], columns: Sequence[str]) -> None:
@@ -111,9 +135,16 @@ def check_unique(wanted: Iterable[str], columns: Sequence[str]) -> None:
 
 
 def missing(part: str, columns: Collection[str]) -> InputError:
-    return InputError(
-        f"There is no {_words(part)} column among {listed(columns)}. Name it with {flag(part)}, or add one."
-    )
+    remedy = _if_spaced(columns) or f"Name it with {flag(part)}, or add one."
+    return InputError(f"There is no {_words(part)} column among {listed(columns)}. {remedy}")
+
+
+def _if_spaced(columns: Collection[str]) -> str | None:
+    if len(columns) == 1 and len(next(iter(columns)).split()) > 1:
+        return (
+            "The header is one cell, as spaces do not separate cells. Save the table with commas or tabs between them."
+        )
+    return None
 
 
 def flag(part: str) -> str:

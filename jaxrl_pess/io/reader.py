@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.status import InputError
-from jaxrl_pess.io import cells, episodes, names
+from jaxrl_pess.io import cells, episodes, names, streams
 from jaxrl_pess.io.covariates import Covariate, of_times, read_covariates
 from jaxrl_pess.io.episodes import Ordered
 from jaxrl_pess.io.labels import Labels
@@ -16,7 +16,8 @@ from jaxrl_pess.io.layout import Layout, expected_names, find_layout
 from jaxrl_pess.io.levels import read_filled
 from jaxrl_pess.io.log import Log
 from jaxrl_pess.io.sources import Encoding, opened
-from jaxrl_pess.io.states import StateKind, States, read_states
+from jaxrl_pess.io.states import StateKind, read_states
+from jaxrl_pess.io.streams import ResetRows, Steps
 from jaxrl_pess.io.table import Decimal, Lookalikes, Table
 
 ShortEpisodes = Literal["ended", "cut"]
@@ -33,6 +34,7 @@ def read_log(
     horizon: int | None = None,
     reward_range: tuple[float, float] | None = None,
     short_episodes: ShortEpisodes | None = None,
+    reset_rows: ResetRows | None = None,
     uneven_steps: bool = False,
     states: StateKind = "auto",
     decimal: Decimal | None = None,
@@ -45,7 +47,7 @@ def read_log(
     Args:
         source: The path of a CSV, TSV, Parquet, JSON Lines, HDF5 or `.npz` file, or of a Minari dataset; a pandas,
             Polars or Arrow frame; a dict of arrays; or a `MinariDataset`.
-        columns: `episode`, `step`, `state`, `action`, `reward`, `next_state`, `terminated`, `truncated` and
+        columns: `episode`, `copy`, `step`, `state`, `action`, `reward`, `next_state`, `terminated`, `truncated` and
             `propensity`, where they do not have a usual name. "none" leaves a part out. `adjust` names what was known
             before a decision besides the state, `unit` the groups of episodes that are not independent, and `ignore`
             columns that are to play no part. `state`, `adjust` and `ignore` take a list, "a,b", or "rest".
@@ -60,7 +62,18 @@ def read_log(
         if totals := table.drop_totals(layout.action, layout.reward):
             notes.append(f"Left out as totals: row {', '.join(map(str, totals[:10]))}.")
         table.check_shape()
-        return _Reading(table, layout, short_episodes, uneven_steps, notes).log(horizon, reward_range, states)
+        reading = _Reading(table, layout, short_episodes, reset_rows, uneven_steps, notes)
+        return reading.log(horizon, reward_range, states)
+
+
+class _Columns(NamedTuple):
+    steps: Steps
+    action_names: list[str]
+    times: list[np.ndarray]
+    """Every way to read the step column."""
+    are_times_numbers: bool
+    copy: np.ndarray | None
+    runs: Ordered
 
 
 @dataclass(frozen=True)
@@ -68,19 +81,29 @@ class _Reading:
     table: Table
     layout: Layout
     short_episodes: ShortEpisodes | None
+    reset_rows: ResetRows | None
     uneven_steps: bool
     notes: list[str]
 
     def log(self, horizon: int | None, reward_range: Any, kind: StateKind) -> Log:
         table, layout = self.table, self.layout
-        reward = cells.numbers(table, layout.reward)
+        columns = self.columns(kind)
+        resets = streams.find_resets(columns.runs, columns.steps, self.reset_rows, has_episodes=bool(layout.episode))
+        if len(resets):
+            self.notes.append(
+                f"Left out {len(resets):,} rows that only reset the environment after a flag, such as "
+                f"{table.place(resets.min())} (see --reset-rows)."
+            )
+            table.drop(resets)
+            columns = self.columns(kind)
+        states, action, reward, ended, cut = columns.steps
         is_range_given, reward_range = reward_range is not None, self.reward_range(reward, reward_range)
-        action_names, action = self.actions()
-        states = read_states(table, layout.state, layout.next_state, kind)
-        ended, cut = self.flags()
-        rows, first_step, time = self.order(states, ended | cut, horizon)
+        rows = self.order(columns, horizon, had_resets=len(resets) > 0)
+        first_step, time = self.timing(rows, columns)
         horizon = self.horizon(rows, horizon)
         spare = read_covariates(table, layout.spare, rows.order, is_strict=False)
+        if horizon > 1 and not (layout.episode or layout.copy or "copy" in layout.given):
+            streams.check_one_copy(rows, columns.steps, spare)
         self.check_state([covariate.name for covariate in spare], horizon)
 
         state, ended, cut = (x[rows.order] for x in (states.state, ended, cut))
@@ -102,7 +125,7 @@ class _Reading:
             vectors=states.vectors,
             horizon=horizon,
             reward_range=reward_range,
-            labels=Labels(action_names, layout.state, states.names, states.categories, layout.step, first_step),
+            labels=Labels(columns.action_names, layout.state, states.names, states.categories, layout.step, first_step),
             notes=tuple(self.notes),
             has_extra_state=bool((next_state[~ended] < 0).any()),
             adjusted=(*read_covariates(table, layout.adjust, rows.order, is_strict=True), *time),
@@ -112,6 +135,16 @@ class _Reading:
             is_range_given=is_range_given,
             propensity_column=layout.propensity,
         )
+
+    def columns(self, kind: StateKind) -> _Columns:
+        table, layout = self.table, self.layout
+        reward = cells.numbers(table, layout.reward)
+        action_names, action = self.actions()
+        steps = Steps(read_states(table, layout.state, layout.next_state, kind), action, reward, *self.flags())
+        times, are_numbers = cells.times(table, layout.step) if layout.step else ([], False)
+        copy = read_filled(table, [layout.copy], table.lookalikes).codes[0] if layout.copy else None
+        runs = episodes.by_copy(table, copy, times[0] if times and not layout.episode else None)
+        return _Columns(steps, action_names, times, are_numbers, copy, runs)
 
     def reward_range(self, reward: np.ndarray, given: Any) -> tuple[float, float]:
         self.table.require(abs(reward) < 1e15, self.layout.reward, "Rewards must be below 1e15; use a larger unit.")
@@ -162,25 +195,37 @@ class _Reading:
             )
         return Covariate(column, unit.astype(np.int32), True, False)
 
-    def order(
-        self, states: States, stops: np.ndarray, horizon: int | None
-    ) -> tuple[Ordered, int | None, list[Covariate]]:
-        """Return the rows in order, the first step's number if steps are counted, and the time if it says more."""
-        table, layout = self.table, self.layout
-        steps, are_numbers = cells.times(table, layout.step) if layout.step else ([], False)
-        if layout.episode:
-            (episode,) = read_filled(table, [layout.episode], table.lookalikes).codes
-            rows = episodes.by_episode(table, layout, episode, steps)
-            if not steps:
-                self.notes.append("With no step column, each episode's rows are taken in the table's order.")
-        else:
-            rows, note = episodes.by_row_order(table, layout, states, steps, stops, horizon)
-            self.notes.append(note)
-        is_count = are_numbers and layout.counts_steps and not self.uneven_steps
-        first_step = episodes.first_count(rows, steps[0], layout.step) if is_count else None
-        if layout.step is None or first_step is not None or episodes.is_set_by_position(rows, steps[0]):
-            return rows, first_step, []
-        return rows, None, [of_times(layout.step, steps, are_numbers).rows(rows.order)]
+    def order(self, columns: _Columns, horizon: int | None, had_resets: bool) -> Ordered:
+        table, layout, steps = self.table, self.layout, columns.steps
+        if not layout.episode:
+            found = episodes.by_row_order(
+                columns.runs, layout, steps.states, columns.times, steps.stops, horizon, had_resets
+            )
+            self.notes.append(found[1])
+            return found[0]
+        (episode,) = read_filled(table, [layout.episode], table.lookalikes).codes
+        if columns.copy is not None:  # each copy may number its own episodes
+            episode = episode.astype(np.int64) * (columns.copy.max() + 1) + columns.copy
+        if not columns.times:
+            self.notes.append("With no step column, each episode's rows are taken in the table's order.")
+        return episodes.by_episode(table, layout, episode, columns.times)
+
+    def timing(self, rows: Ordered, columns: _Columns) -> tuple[int | None, list[Covariate]]:
+        """Return the first step's number if steps are counted, and the time if it says more than a row's place."""
+        layout, times = self.layout, columns.times
+        if layout.step is None:
+            return None, []
+        is_count = columns.are_times_numbers and layout.counts_steps and not self.uneven_steps
+        first_step = episodes.first_count(rows, times[0], layout.step) if is_count else None
+        if first_step is not None or episodes.is_set_by_position(rows, times[0]):
+            return first_step, []
+        may_be_outcome = names.is_one_of(layout.step, "visit") and "step" not in layout.given
+        if may_be_outcome and rows.is_first.all() and np.isin(times[0], (0, 1)).all():
+            raise InputError(
+                f"Column {layout.step!r} is 0 or 1, and orders nothing. Give --step {layout.step} if it says when the "
+                f"decision was made; if it came after it, give --step none --ignore {layout.step}."
+            )
+        return None, [of_times(layout.step, times, columns.are_times_numbers).rows(rows.order)]
 
     def horizon(self, rows: Ordered, horizon: int | None) -> int:
         if horizon is None:
@@ -221,10 +266,13 @@ class _Reading:
                 least_reward < 0 and np.ptp(rows.lengths) > 0 and not np.isin(next_state[is_short], state).any()
             )
             if not self.layout.next_state or may_be_end:
+                is_by_steps = self.layout.counts_steps and not self.layout.episode
                 raise InputError(
                     f"{rows.episode(int(is_short.argmax()))} stops before the horizon of {horizon} steps, and no "
                     "column says why. Give --short-episodes ended if nothing follows such episodes, or "
                     "--short-episodes cut if only their logging stopped."
+                    + f" Or if {self.layout.step!r} does not count steps, give --step none."
+                    * is_by_steps
                 )
         have_ended = self.short_episodes == "ended"
         meaning = "as ended" if have_ended else "as cut off, not ended (see --short-episodes)"

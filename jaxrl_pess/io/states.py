@@ -1,5 +1,6 @@
 """Turn a table's state columns into numbered states, vectors, or both."""
 
+import re
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -7,11 +8,12 @@ import numpy as np
 
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.io import cells
-from jaxrl_pess.io.levels import read_filled
+from jaxrl_pess.io.levels import read_each
 from jaxrl_pess.io.table import Table
 
 StateKind = Literal["auto", "labels", "numbers"]
 _MOST_CATEGORIES, _MOST_VECTOR_ENTRIES = 256, 2**28
+_PACKED_BY_RLLIB = "BCJNG"  # how an LZ4 frame starts, in base 64
 
 
 class States(NamedTuple):
@@ -29,7 +31,7 @@ def read_states(table: Table, columns: Sequence[str], next_columns: Sequence[str
     rows = len(table)
     if not columns:
         return States(np.zeros(rows, np.int32), np.zeros(rows, np.int32), 1, [], None, None)
-    kinds = [cells.kind_of(table, column) for column in columns]
+    kinds = cells.kinds_of(table, columns)
     as_labels, as_vectors = (
         _inferred(table, columns, kinds) if kind == "auto" else (kind == "labels", kind == "numbers")
     )
@@ -38,11 +40,8 @@ def read_states(table: Table, columns: Sequence[str], next_columns: Sequence[str
     sides = [[column, *next_columns[index : index + 1]] for index, column in enumerate(columns)]
     needed = [True, *([_is_given(table, next_columns)] if next_columns else [])]
     is_given = np.concatenate([np.broadcast_to(wanted, rows) for wanted in needed])
-    levels = {
-        index: read_filled(table, side, table.lookalikes, needed)
-        for index, side in enumerate(sides)
-        if as_labels or kinds[index] == "words"
-    }
+    labelled = {index: side for index, side in enumerate(sides) if as_labels or kinds[index] == "words"}
+    levels = dict(zip(labelled, read_each(table, list(labelled.values()), table.lookalikes, needed), strict=True))
     codes = {index: np.concatenate(each.codes) for index, each in levels.items()}
     if as_labels:
         state, example = _combined(list(codes.values()), is_given)
@@ -51,10 +50,17 @@ def read_states(table: Table, columns: Sequence[str], next_columns: Sequence[str
         state, example, names = np.where(is_given, np.arange(len(is_given), dtype=np.int32), -1), slice(None), None
     next_state = state[rows:] if next_columns else None
     if not as_vectors:
+        for index, each in levels.items() if kind == "auto" else ():
+            _check_readable(columns[index], each.names, rows)
         return States(state[:rows], next_state, int(state.max()) + 1, names, None, None)
 
+    plain = cells.plain_numbers(
+        table, [x for side, kind in zip(sides, kinds, strict=True) if kind != "words" for x in side]
+    )
+
     def measured(side: list[str]) -> np.ndarray:
-        return np.concatenate([cells.numbers(table, x, at) for x, at in zip(side, needed, strict=True)])
+        found = [cells.finite_numbers(table, x, next(plain), at) for x, at in zip(side, needed, strict=True)]
+        return np.concatenate(found)
 
     categories = [levels[i].names.tolist() if kinds[i] == "words" else None for i in range(len(columns))]
     _check_size(columns, categories, rows)
@@ -82,7 +88,10 @@ def to_vectors(parts: Sequence[np.ndarray], categories: Sequence[list[str] | Non
 
 def _is_given(table: Table, columns: Sequence[str]) -> np.ndarray:
     blank = "lower(trim(coalesce({}::VARCHAR, ''))) IN ('', 'nan')"
-    filled = " OR ".join(f"NOT {blank.format(table.columns[column].sql)}" for column in columns)
+    filled = " OR ".join(
+        f"NOT {blank.format(cell)}" if is_text else f"NOT coalesce(isnan({cell}::DOUBLE), true)"
+        for _, cell, is_text in map(table.columns.__getitem__, columns)
+    )
     if cells.kind_of(table, columns[0]) != "words":
         filled = f"({filled}) AND {table.columns[columns[0]].sql}::VARCHAR <> 'NA'"
     return table.fetch(f"coalesce({filled}, true)")
@@ -101,6 +110,21 @@ def _combined(codes: Sequence[np.ndarray], is_given: np.ndarray) -> tuple[np.nda
     example = np.empty(state.max() + 2, np.int64)
     example[state] = np.arange(len(state))
     return state.astype(np.int32), example[:-1]
+
+
+def _check_readable(column: str, labels: np.ndarray, rows: int) -> None:
+    """Refuse to make a new label of each row, where its cell is really several measurements."""
+    first = labels[0]
+    if first.startswith(_PACKED_BY_RLLIB):
+        raise InputError(
+            f"Column {column!r} holds RLlib's compressed pickles, which can run code and are not opened. "
+            "Record the log with output_compress_columns=[]."
+        )
+    if len(labels) > max(16, rows / 4) and re.fullmatch(r"[\[({].*\d\.\d.*[\])}]", first):
+        raise InputError(
+            f"Column {column!r} holds several numbers as one text, such as {first[:60]!r}. Save the table as "
+            "Parquet or with a column for each number; or give --states labels if these are names."
+        )
 
 
 def _check_size(columns: Sequence[str], categories: Sequence[list[str] | None], rows: int) -> None:

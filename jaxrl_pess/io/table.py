@@ -1,6 +1,6 @@
 """The cells of a table that are needed, held in DuckDB, and how to point at one in a message."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple, NoReturn
 
 import numpy as np
@@ -12,7 +12,7 @@ Decimal = Literal["point", "comma"]
 Lookalikes = Literal["merge", "keep"]
 
 MOST_ROWS, MOST_SPARE_CELLS = 10**8, 2**29
-_CELLS_AT_ONCE = 2**22
+_MOST_COLUMNS, _FEW_ROWS = 4096, 2000
 _TOTAL = r"(?i)^\s*(grand |sub-?)?(totals?|sum|summe|gesamt|average|mean)\b"
 
 
@@ -38,6 +38,14 @@ class Source(NamedTuple):
         return [column.name for column in self.columns]
 
 
+def check_width(columns: int) -> int:
+    if columns > _MOST_COLUMNS:
+        raise InputError(
+            f"The table has at least {columns:,} columns; the limit is {_MOST_COLUMNS:,}. Keep those you need."
+        )
+    return columns
+
+
 class Table:
     """Some columns of a source, without its blank rows, and what the user said of how its cells are spelled."""
 
@@ -60,13 +68,18 @@ class Table:
             if column.name in wanted
         }
         cells = "".join(f", {x.sql} AS c{index}" for index, x in enumerate(source.columns) if x.name in wanted)
-        filled = ", ".join(f"nullif(trim({column.sql}::VARCHAR), '')" for column in source.columns)
+        first_filled = " ".join(
+            f"WHEN trim({cell}) <> '' THEN {cell}" if is_text else f"WHEN {cell} IS NOT NULL THEN ''"
+            for _, cell, is_text in source.columns
+        )
         database.execute(f"""
             CREATE TABLE cells AS
             SELECT (_line + {source.first_row - 1})::INTEGER AS line, {source.is_misshapen} AS is_misshapen,
-                   regexp_matches(coalesce({filled}), '{_TOTAL}') AS says_total {cells}
-            FROM (SELECT row_number() OVER () AS _line, * FROM {source.relation} LIMIT {most_rows + 1})
-            WHERE coalesce({filled}) IS NOT NULL
+                   regexp_matches(_first, '{_TOTAL}') AS says_total {cells}
+            FROM (
+                SELECT row_number() OVER () AS _line, CASE {first_filled} END AS _first, *
+                FROM {source.relation} LIMIT {most_rows + 1}
+            ) WHERE _first IS NOT NULL
         """)
         self._index()
         if self.lines[-1] - source.first_row >= most_rows:
@@ -97,12 +110,19 @@ class Table:
         by_line[found["line"]] = found["x"]
         return by_line[self.lines]
 
-    def fetch_each(self, expressions: Sequence[str]) -> Iterator[np.ndarray]:
-        """Like `fetch`, with few queries for a short, wide table and little memory for a long one."""
-        batch = max(1, _CELLS_AT_ONCE // len(self))
-        for start in range(0, len(expressions), batch):
-            chosen = ", ".join(f"{each} AS x{i}" for i, each in enumerate(expressions[start : start + batch]))
-            yield from map(np.asarray, self.database.execute(f"SELECT {chosen} FROM cells").fetchnumpy().values())
+    @property
+    def is_short(self) -> bool:
+        """Whether planning a query takes longer than running it, so that columns are best read all at once."""
+        return len(self) <= _FEW_ROWS
+
+    def fetch_each(self, function: Callable[[str], str], cells: Sequence[str], rows: int) -> Iterator[np.ndarray]:
+        """Yield a function's values on the first `rows` of each of `cells`, which are SQL of one type."""
+        limit = f" LIMIT {rows}" * (rows < len(self))
+        if self.is_short and cells:
+            values = f"list_transform([{', '.join(cells)}], lambda cell: {function('cell')})"
+            yield from self.array(f"SELECT unnest({values}) FROM (FROM cells{limit})").reshape(-1, len(cells)).T
+        else:
+            yield from (self.array(f"SELECT {function(cell)} FROM cells{limit}") for cell in cells)
 
     def text(self, column: str, row: Any) -> str:
         cell = self.one(f"SELECT {self.columns[column].sql}::VARCHAR FROM cells WHERE line = {self.lines[row]}")[0]
@@ -146,6 +166,11 @@ class Table:
         if dropped:
             self._index()
         return sorted(line for (line,) in dropped)
+
+    def drop(self, rows: np.ndarray) -> None:
+        self.database.register("dropped", {"line": self.lines[rows]})
+        self.database.execute("DELETE FROM cells WHERE line IN (FROM dropped)")
+        self._index()
 
     def check_shape(self) -> None:
         (line,) = self.one("SELECT min(line) FROM cells WHERE is_misshapen")
