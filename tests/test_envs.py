@@ -5,8 +5,10 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from typer.testing import CliRunner
 
 import jaxrl_pess as jp
+from jaxrl_pess.cli.main import app
 
 
 def test_icu_sepsis_has_its_published_values():
@@ -117,3 +119,24 @@ def test_a_drawn_gp_has_its_kernel_as_covariance():
     near = np.exp(-1.01 / 4)
     expected = 0.25 * np.array([[1, near, 0], [near, 1, 0], [0, 0, 1]])
     assert_allclose(np.cov(jp.batch(means)(jp.keys(0, 3000)).T), expected, atol=0.025)
+
+
+@pytest.mark.parametrize(
+    ("env", "settings", "message"),
+    [
+        ("knr", "dimension=4", "dimension cannot be 4. The choices are: 1, 2, 3."),
+        ("gp", "dimension=1 actions=2 horizon=2 noise=1e308", "noise is 1e+308"),
+        ("gp", "dimension=1 actions=2 horizon=2 lengthscale=1e-45", "not finite"),
+        ("knr", "dimension=1 actions=1e12 horizon=2", "the limit is"),
+        ("house-selling", "horizon=1e12", "the limit is"),
+        ("house-selling", "dimension=1e12", "the limit is"),
+        ("finite", "states=-1 actions=2 horizon=2", "states is -1"),
+        ("many-armed-bandit", "gap=inf", "not finite"),
+        ("FrozenLake-v1", "reward_schedule=[1]", "cannot make"),
+    ],
+)
+def test_collect_gives_one_message_for_an_odd_setting(env, settings, message, tmp_path):
+    options = [f"--set={setting}" for setting in settings.split()]
+    result = CliRunner().invoke(app, ["collect", env, "--out", str(tmp_path / "log.csv"), "--episodes=2", *options])
+    assert result.exit_code == 2 and message in result.stderr and result.stderr.count("\n") == 1
+    assert not list(tmp_path.iterdir())

@@ -1,4 +1,5 @@
 import errno
+import json
 import shutil
 import subprocess
 import sys
@@ -14,7 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxrl_pess as jp
 from benchmarks.cluster import local_cluster
-from jaxrl_pess.study import schedule
+from jaxrl_pess.study import integrity, schedule
 
 AXES = {"size": [2, 8], "scale": [1, 0.5]}
 SPEC = """
@@ -118,6 +119,54 @@ def test_damage_an_edit_and_a_second_writer_are_noticed(expected, tmp_path, capl
         study(function=shifted(np.ones(3))).run(tmp_path)
     with filelock.FileLock(tmp_path / ".lock"), pytest.raises(jp.InputError, match="Another process"):
         study().run(tmp_path)
+
+
+def flipped(whole, place):
+    return whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :]
+
+
+@pytest.mark.parametrize("has_checksums", [True, False])
+def test_damaged_rows_are_refused_and_then_rebuilt(has_checksums, expected, tmp_path):
+    drawn = study().run(tmp_path).values("draw")
+    if not has_checksums:  # as version 0.1 wrote it
+        record = json.loads((tmp_path / "study.json").read_text())
+        kept = {name: record[name] for name in record if name not in ("checksum", "files", "better")}
+        (tmp_path / "study.json").write_text(json.dumps(kept))
+    assert_array_equal(jp.load_study(tmp_path).values("draw"), drawn)
+    assert jp.load_study(tmp_path).plot().axes
+    rows = tmp_path / "results.parquet"
+    whole = rows.read_bytes()
+    for damaged in (flipped(whole, whole.index(drawn[2, 350].tobytes())), whole[: len(whole) // 2], b""):
+        rows.write_bytes(damaged)
+        with pytest.raises(jp.InputError, match=r"results\.parquet is damaged"):
+            jp.load_study(tmp_path)
+    assert_allclose(study().run(tmp_path).values("draw"), expected, atol=1e-6)
+
+
+def test_damage_to_the_other_files_is_noticed(tmp_path, caplog):
+    results, manifest, table = study().run(tmp_path), tmp_path / "study.json", tmp_path / "summary.csv"
+    whole, summary = manifest.read_bytes(), table.read_bytes()
+    table.write_bytes(summary[:-9])
+    assert jp.load_study(tmp_path).summary == results.summary and "summary.csv' has changed" in caplog.text
+    for damaged in (whole[:-9], flipped(whole, whole.index(str(results.summary[0]["mean"]).encode()) + 4)):
+        manifest.write_bytes(damaged)
+        with pytest.raises(jp.InputError, match=r"study\.json is damaged"):
+            jp.load_study(tmp_path)
+    study().run(tmp_path)
+    assert (manifest.read_bytes(), table.read_bytes()) == (whole, summary)
+    (tmp_path / "results.parquet").unlink()
+    with pytest.raises(jp.InputError, match="damaged or missing"):
+        results.frame()
+
+
+def test_no_changed_bit_of_a_chunk_gives_other_numbers(tmp_path):
+    path, numbers = tmp_path / "chunk.npz", np.arange(3000.0)
+    np.savez(path, x=numbers)
+    whole = path.read_bytes()
+    for place in (*range(200), 9000, *range(len(whole) - 100, len(whole))):
+        path.write_bytes(flipped(whole, place))
+        found = integrity.read_arrays(path)
+        assert not found or np.array_equal(found["x"], numbers)
 
 
 def test_a_study_too_large_is_refused_with_its_estimate(tmp_path, monkeypatch):

@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import duckdb
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -73,6 +74,42 @@ def test_the_summary_agrees_with_the_rows(finished):
     assert_allclose([float(line[name]) for name in names], expected, rtol=1e-5)
 
 
+def uniform(key):
+    return jax.random.uniform(key)
+
+
+@pytest.mark.parametrize(
+    ("trial", "better", "tails"),
+    [
+        (lambda key: {"value": uniform(key)}, None, {"worst": 0.025}),
+        (lambda key: {"suboptimality": uniform(key)}, None, {"worst": 0.975}),
+        (lambda key: {"yield": uniform(key)}, "higher", {"worst": 0.025}),
+        (lambda key: {"yield": uniform(key)}, None, {"lowest": 0.025, "highest": 0.975}),
+        (uniform, None, {"lowest": 0.025, "highest": 0.975}),
+    ],
+)
+def test_the_worst_cases_follow_the_direction_of_the_measure(trial, better, tails):
+    results = jp.Study(trial, replications=2000, better=better).run()
+    (line,) = csv.DictReader((results.folder / "summary.csv").read_text().splitlines())
+    page = (results.folder / "report.html").read_text()
+    _, panel = results.plot().axes
+    for drawn, (end, expected) in zip(panel.lines, tails.items(), strict=True):
+        assert end in panel.get_title() and f"<th>{end} 5%</th>" in page
+        assert_allclose([float(line[f"{end}_5_percent"]), *drawn.get_ydata()], expected, atol=0.012)
+    assert ("worst" in tails) == (results.summary[0]["worst_5_percent"] is not None) == ("worst 5%" in page)
+
+
+def test_the_worst_over_an_axis_follows_each_measures_direction():
+    def trial(key, x, level):
+        return {"value": level + 0 * x, "loss": level + 0 * x}
+
+    results = jp.Study(trial, {"x": [0.0, 1.0], "level": [1.0, 3.0]}, replications=2, main="value").run()
+    panels = results.plot(x="x", y=["value", "worst_5_percent", "loss"], worst_over="level").axes
+    assert [panel.lines[0].get_ydata()[0] for panel in panels] == [1, 1, 3]
+    with pytest.raises(jp.InputError, match="better is 'up'"):
+        jp.Study(uniform, replications=2, better="up")
+
+
 def test_labels_stay_text_and_files_carry_their_version(finished):
     out, record, rows = finished
     page = (out / "report.html").read_text()
@@ -130,6 +167,7 @@ def test_lists_sweep_and_cells_of_one_shape_compile_once(tmp_path, compilations)
         ("horizon = 8", "horizon = 8.5", "horizon is 8.5; it must be a whole number"),
         ("horizon = 8", "horizon = 0", "horizon is 0"),
         ("horizon = 8", "states = 1000000", "limit"),
+        ('"riverswim"', '"knr", dimension = 4, actions = 2', "The choices are: 1, 2, 3."),
         ("epsilon = 0.5", "epsilon = 5", "epsilon is 5"),
         (", epsilon = 0.5", "", "needs a value for epsilon"),
         ('"pevi"', '"pevi", beta = -1', "beta is -1"),

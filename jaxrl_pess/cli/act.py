@@ -1,6 +1,7 @@
 """jaxrl-pess act"""
 
 import json
+import sys
 import tempfile
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,6 +12,7 @@ import typer
 from jaxrl_pess.cli import compiler
 from jaxrl_pess.cli.errors import reporting_errors
 from jaxrl_pess.cli.options import AsJson, DecimalMark, Overwrite, TextEncoding
+from jaxrl_pess.cli.terminal import inert
 from jaxrl_pess.io import load_policy
 from jaxrl_pess.io.output import new_file, write_table
 
@@ -39,6 +41,6 @@ def act(
             chances = np.where(np.isnan(advice.probability), None, advice.probability)  # pyright: ignore
             typer.echo(json.dumps({"action": advice.action.tolist(), "probability": chances.tolist()}))
         elif out is None:
-            typer.echo(target.read_bytes(), nl=False)
+            typer.echo(inert(target.read_bytes().decode()) if sys.stdout.isatty() else target.read_bytes(), nl=False)
     if silent := int(np.isnan(advice.probability).sum()):
         typer.echo(f"No advice on {silent:,} of {len(advice.action):,} rows: the log held no evidence there.", err=True)

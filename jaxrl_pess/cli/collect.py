@@ -13,6 +13,7 @@ import typer
 from jaxrl_pess.cli import compiler
 from jaxrl_pess.cli.errors import reporting_errors
 from jaxrl_pess.cli.options import AsJson, Overwrite
+from jaxrl_pess.cli.terminal import inert
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.io.output import new_file, write_table
 from jaxrl_pess.study.loggers import BEHAVIOURS
@@ -49,7 +50,8 @@ def collect(
         write_table(file, columns, out.suffix.lower())
     rows = len(columns["step"])
     written = {"out": str(out), "episodes": episodes, "transitions": rows}
-    typer.echo(json.dumps(written) if as_json else f"Wrote {rows:,} decisions in {episodes:,} episodes to {out}")
+    described = f"Wrote {rows:,} decisions in {episodes:,} episodes to {out}"
+    typer.echo(json.dumps(written) if as_json else inert(described))
 
 
 def _environment(name: str, settings: dict[str, Any]) -> Part:

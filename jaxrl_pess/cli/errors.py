@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import jax
 import typer
 
+from jaxrl_pess.cli.terminal import inert
 from jaxrl_pess.core.status import InputError, SolveError
 
 
@@ -19,7 +20,7 @@ def reporting_errors(as_json: bool) -> Iterator[None]:
         if isinstance(error, jax.errors.JaxRuntimeError) and not is_memory:
             raise
         message = "There is not enough memory. Use fewer episodes or a smaller model." if is_memory else str(error)
-        typer.echo(f"error: {message}", err=True)
+        typer.echo(f"error: {inert(message)}", err=True)
         if as_json:
             typer.echo(json.dumps({"error": message}))
         raise typer.Exit(2) from None

@@ -11,6 +11,7 @@ from jaxrl_pess import fitting
 from jaxrl_pess.cli import compiler
 from jaxrl_pess.cli.errors import reporting_errors
 from jaxrl_pess.cli.options import AsJson, Columns, DecimalMark, Overwrite, TextEncoding, column, reading
+from jaxrl_pess.cli.terminal import inert
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.fitting.choices import Dynamics, EstimatorName
 from jaxrl_pess.fitting.evidence import BoundKind
@@ -88,7 +89,7 @@ def fit(
             compiler.configure(is_brief=algorithm in ("pevi", "plug-in") and compiler.is_brief(len(rows), rows.horizon))
             fitted = fitting.fit(rows, **settings)
         fitted.write_into(folder)
-    typer.echo(json.dumps(fitted.summary) if as_json else _described(fitted.summary, out))
+    typer.echo(json.dumps(fitted.summary) if as_json else inert(_described(fitted.summary, out)))
 
 
 def _planned(model: Path, horizon: int | None, **options: Any) -> fitting.Fitted:

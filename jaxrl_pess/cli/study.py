@@ -9,6 +9,7 @@ import typer
 from jaxrl_pess.cli import compiler
 from jaxrl_pess.cli.errors import reporting_errors
 from jaxrl_pess.cli.options import AsJson
+from jaxrl_pess.cli.terminal import inert
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.io.output import first_folder
 from jaxrl_pess.report.numbers import count, number, percent
@@ -39,7 +40,7 @@ def study(
             results = _run_with_progress(loaded, out, scheduler)
         except (KeyboardInterrupt, SystemExit, OSError):
             if (out / MANIFEST).exists():
-                typer.echo(f"Stopped. What is done is kept in {out}; run the same command to resume.", err=True)
+                typer.echo(inert(f"Stopped. What is done is kept in {out}; run the same command to resume."), err=True)
             raise
     if failures := sum(row["failures"] for row in results.summary):
         typer.echo(f"{failures:,} solves failed. {results.record['failure_advice']}", err=True)
@@ -47,7 +48,7 @@ def study(
         typer.echo(json.dumps(results.record | {"out": str(out)}))
     else:
         _print_summary(results)
-        typer.echo(f"Results are in {out}; open {out / 'report.html'}")
+        typer.echo(inert(f"Results are in {out}; open {out / 'report.html'}"))
 
 
 def _can_hold(folder: Path, loaded: Study) -> bool:
@@ -86,7 +87,7 @@ def _print_summary(results: Results) -> None:
     columns = Column("algorithm", overflow="fold"), *(Column(name, justify="right", no_wrap=True) for name in headings)
     grid = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     rows = results.summary[:_MOST_ROWS]
-    labels = [label_of(row, [axis for axis in results.axes if axis != "episodes"]) for row in rows]
+    labels = [inert(label_of(row, [axis for axis in results.axes if axis != "episodes"])) for row in rows]
     footnotes = {x: f"[{n}]" for n, x in enumerate((x for x in dict.fromkeys(labels) if len(x) > _LONGEST_LABEL), 1)}
     for row, label, following in zip(rows, labels, [*rows[1:], rows[-1]], strict=True):
         grid.add_row(footnotes.get(label, label), *_cells(row), end_section=row["episodes"] != following["episodes"])

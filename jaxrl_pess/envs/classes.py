@@ -9,6 +9,7 @@ from jaxtyping import Array
 
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.mdp import MDP
+from jaxrl_pess.core.status import InputError
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.estimators import RBF
 from jaxrl_pess.models import GP, KNR, Finite, Grid, LinearMixture, LowRank, Regulator
@@ -27,7 +28,8 @@ def random_finite(
 ) -> tuple[MDP, Finite]:
     """Return variants of one random model, each with about `share` of its pairs drawn again, and one of them."""
     keys, count = jax.random.split(key, 4), inputs.as_count("members", members)
-    differs = jax.random.bernoulli(keys[0], inputs.as_share("share", share), (count, states, actions, 1))
+    pairs = inputs.as_count("states", states), inputs.as_count("actions", actions)
+    differs = jax.random.bernoulli(keys[0], inputs.as_share("share", share), (count, *pairs, 1))
     common, own = _laws(keys[1], 1, states, actions, states), _laws(keys[2], count, states, actions, states)
     return _with_truth(keys[3], Finite(jnp.where(differs, own, common)), states, actions, horizon)
 
@@ -105,6 +107,8 @@ def _box(dimension: int, noise: Any) -> Grid | None:
     if dimension not in DEFAULT_SIZES:
         return None
     reach = 2.2 + 4 * inputs.as_positive("noise", noise)
+    if not inputs.is_traced(noise) and not 1e-30 < noise < 1e30:
+        raise InputError(f"noise is {noise}; states are of order 1, so give a noise nearer to that.")
     size = None if inputs.is_traced(noise) else 1 + math.ceil(2 * reach / (_SPACING[dimension] * noise))
     return Grid(-reach, reach, size)
 

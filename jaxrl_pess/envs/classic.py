@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike
 
@@ -25,7 +26,8 @@ def many_armed_bandit(arms: int = 100, gap: Any = 0.5) -> MDP:
     When the log favours the best arm, some rarely pulled arm looks better by chance, and plug-in picks it.
     The best arm is last so that breaking ties towards the lowest action cannot find it.
     """
-    return bandit(gap * (np.arange(inputs.as_count("arms", arms)) == arms - 1), Gaussian(1.0))
+    is_last, numbers = np.arange(inputs.as_count("arms", arms)) == arms - 1, jnp if inputs.is_traced(gap) else np
+    return bandit(numbers.where(is_last, gap, 0), Gaussian(1.0))
 
 
 def river_swim(horizon: int = 20, states: int = 6, discount: Any = 1.0) -> MDP:

@@ -4,8 +4,6 @@ import itertools
 import json
 import os
 import re
-import shutil
-import uuid
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +13,7 @@ import numpy as np
 
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.io import database as sql
+from jaxrl_pess.io.scratch import claimed, is_scratch, remove
 
 _FORMULA = r"^\s*[=+\-@]"
 
@@ -23,10 +22,6 @@ def first_folder(stem: str, suits: Callable[[Path], bool]) -> Path:
     """Return the first of `stem`, `stem-2`, `stem-3`, ... that suits."""
     names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
     return next(filter(suits, map(Path, names)))
-
-
-def _beside(target: Path) -> Path:
-    return target.parent / f".{target.name[:40]}-{uuid.uuid4().hex[:8]}.partial"
 
 
 @contextmanager
@@ -40,16 +35,11 @@ def new_file(target: Path, overwrite: bool = False) -> Iterator[Path]:
             raise InputError(f"{target} exists. Choose another name, or give --overwrite.")
 
     check()
-    target.parent.mkdir(parents=True, exist_ok=True)
-    scratch = _beside(target)
-    try:
-        yield scratch
-        with scratch.open("r+b") as file:  # or a power cut could leave the new name on an empty file
-            os.fsync(file.fileno())
+    with claimed(target, inside=target.parent) as scratch, _draft(scratch) as draft:
+        yield draft
+        _flush(draft)
         check()
-        scratch.replace(target)
-    finally:
-        scratch.unlink(missing_ok=True)
+        draft.replace(target)
 
 
 @contextmanager
@@ -57,35 +47,57 @@ def new_folder(target: Path, replaceable: Collection[str] = ()) -> Iterator[Path
     """Yield a scratch folder whose files become those of `target`, which may hold only `replaceable` names."""
     target = target.resolve()
 
-    def is_taken(scratch: Path | None = None) -> bool:
-        return target.exists() and (
-            not target.is_dir() or any(x != scratch and x.name not in replaceable for x in target.iterdir())
-        )
+    def is_taken() -> bool:
+        held = (x for x in target.iterdir() if not is_scratch(x))
+        return target.exists() and (not target.is_dir() or any(x.name not in replaceable or x.is_dir() for x in held))
 
     if target.is_file():
         raise InputError(f"{target} is a file. Give --out a new or empty folder.")
-    if is_taken():
-        remedy = "as it holds files that are never replaced" if replaceable else "or give --overwrite"
-        raise InputError(f"{target} exists and is not an empty folder. Choose another --out, {remedy}.")
     # An existing folder may be a mount point or the working directory, so it is filled rather than replaced.
-    fills = target.exists()
-    scratch = _beside(target / target.name if fills else target)
-    scratch.mkdir(parents=True)
+    with claimed(target, inside=target if target.exists() else target.parent) as scratch, _draft(scratch) as draft:
+        finished = scratch / "finished"
+        if finished.exists():  # a process was killed while it moved these in, and the old files may be gone
+            _move_in(finished, target)
+        if is_taken():
+            remedy = "as it holds files that are never replaced" if replaceable else "or give --overwrite"
+            raise InputError(f"{target} exists and is not an empty folder. Choose another --out, {remedy}.")
+        draft.mkdir()
+        yield draft
+        for file in draft.iterdir():
+            _flush(file)
+        if is_taken():
+            kept = draft.rename(first_folder(f"{scratch.parent / target.name}-kept", lambda x: not x.exists()))
+            raise InputError(f"Something else wrote to {target} during the run, so the results are in {kept}.")
+        if not target.exists():
+            draft.rename(target)
+            return
+        draft.rename(finished)
+        for name in replaceable:  # first, so that old and new files never stand side by side
+            (target / name).unlink(missing_ok=True)
+        _move_in(finished, target)
+
+
+@contextmanager
+def _draft(scratch: Path) -> Iterator[Path]:
+    """Yield a free path, and clear it afterwards."""
+    remove(draft := scratch / "draft")
     try:
-        yield scratch
-    except BaseException:
-        shutil.rmtree(scratch)
-        raise
-    if is_taken(scratch):
-        raise InputError(f"Something else wrote to {target} during the run, so the results are in {scratch}.")
-    if not fills:
-        scratch.rename(target)
-        return
-    for name in replaceable:  # first, so that old and new files never stand side by side
-        (target / name).unlink(missing_ok=True)
-    for file in scratch.iterdir():
-        file.rename(target / file.name)
-    scratch.rmdir()
+        yield draft
+    finally:
+        remove(draft)
+
+
+def _flush(path: Path) -> None:
+    """Without this, a power cut could leave the new name on an empty file."""
+    with path.open("r+b") as file:
+        os.fsync(file.fileno())
+
+
+def _move_in(finished: Path, target: Path) -> None:
+    target.mkdir(exist_ok=True)
+    for file in list(finished.iterdir()):
+        file.replace(target / file.name)
+    finished.rmdir()
 
 
 def write_json(path: Path, record: Any) -> None:

@@ -15,6 +15,7 @@ from jaxtyping import Array
 from jaxrl_pess.core.module import Module, field
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.study.alike import Alike, sorted_by_shape
+from jaxrl_pess.study.direction import Better, usual_direction
 from jaxrl_pess.study.plan import FLAGS, Group, Plan, check_size
 
 Axes = Mapping[str, Iterable[Any] | Mapping[str, Any]]
@@ -36,8 +37,16 @@ class _Swept(Module):
 
 
 def plan_of(
-    trial: Callable[..., Any], axes: Axes, replications: int, seed: int, main: str | None, plot: dict[str, Any]
+    trial: Callable[..., Any],
+    axes: Axes,
+    replications: int,
+    seed: int,
+    main: str | None,
+    better: Better | None,
+    plot: dict[str, Any],
 ) -> Plan:
+    if better not in ("higher", "lower", None):
+        raise InputError(f'better is {better!r}; give "higher" or "lower".')
     labelled = {name: _labelled(name, values) for name, values in axes.items()}
     check_size(seed, replications, math.prod(map(len, labelled.values())))
     sets = [
@@ -53,10 +62,19 @@ def plan_of(
     main = main or ("suboptimality" if "suboptimality" in measures else next(iter(measures), "ok"))
     if main not in measures:
         raise InputError(f"The trial returns no measure {main!r} to summarise; it has {sorted(set(measures))}.")
+    # A bare number is called "value" here, which says nothing of what it is.
+    if better is None and (main != "value" or _names_its_measures(trial, labelled)):
+        better = usual_direction(main)
     identity = {"seed": seed, "axes": [[name, *values] for name, values in labelled.items()]}
     identity["trial"] = _digest(groups)
     name = getattr(trial, "__name__", "trial")
-    return Plan(name, seed, replications, groups, identity, list(axes)[-1:], main, plot=plot)
+    return Plan(name, seed, replications, groups, identity, list(axes)[-1:], main, plot=plot, better=better)
+
+
+def _names_its_measures(trial: Callable[..., Any], labelled: dict[str, dict[Any, Any]]) -> bool:
+    cell = {name: next(iter(values.values())) for name, values in labelled.items()}
+    cell = jax.tree.map(lambda x: jnp.asarray(x) if isinstance(x, float | np.ndarray) else x, cell)
+    return not isinstance(jax.eval_shape(lambda key: trial(key, **cell), jax.random.key(0)), jax.ShapeDtypeStruct)
 
 
 def _labelled(name: str, values: Any) -> dict[Any, Any]:

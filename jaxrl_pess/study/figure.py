@@ -1,6 +1,7 @@
 """One figure of a study: which of its cells become which lines, in which panels."""
 
 import itertools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from matplotlib.figure import Figure
 
 from jaxrl_pess.report.plots import Line, Panel, draw
 from jaxrl_pess.study import plot_settings
+from jaxrl_pess.study.direction import Better, shown_tails, usual_direction
 from jaxrl_pess.study.results import Results
 from jaxrl_pess.study.summary import Row, coordinates, grouped, label_of, slope_weights
 
@@ -18,6 +20,7 @@ SHARES = {
     "lower_holds": "Share worth at least its lower bound",
     "valid_quantifier": "Share with a valid penalty",
 }
+_TAILS = {f"{end}_5_percent": f"Mean of the {end} 5%" for end in ("worst", "lowest", "highest")}
 
 
 class _Roles(NamedTuple):
@@ -29,11 +32,16 @@ class _Roles(NamedTuple):
     main: str
     log_y: bool
     shows_logger: bool
+    better: Better | None
+
+    def is_higher_better(self, statistic: str) -> bool:
+        measure = self.main if statistic in _TAILS else statistic.removesuffix("_percentile_95")
+        return (self.better if measure == self.main else usual_direction(measure)) == "higher"
 
 
 def figure_of(results: Results, settings: dict[str, Any]) -> Figure:
     measures, main, rows = results.record["summarised"], results.record["main"], _flat_rows(results)
-    plot = plot_settings.resolved(plot_settings.checked(settings), results.axes, measures)
+    plot = plot_settings.resolved(plot_settings.checked(settings), results.axes, measures, results.better)
     x, split, log_y = (
         plot.get("x", next(iter(numeric_axes(results)), None)),
         plot.get("panels"),
@@ -42,10 +50,10 @@ def figure_of(results: Results, settings: dict[str, Any]) -> Figure:
     series = [axis for axis in _varying(rows, results.axes) if axis not in (x, split, plot.get("worst_over"))]
     if x is None:  # with no number to run along, the cells stand side by side
         rows, x, series = [row | {"cell": label_of(row, results.axes) or "all"} for row in rows], "cell", []
-    roles = _Roles(x, series, main, log_y, shows_logger=not log_y and "worst_over" not in plot)
+    roles = _Roles(x, series, main, log_y, shows_logger=not log_y and "worst_over" not in plot, better=results.better)
 
     risk = [["worse_than_logger"]] if "worse_than_logger" in measures else []
-    shown = plot.get("y", [[main], ["worst_5_percent"], *risk])
+    shown = plot.get("y", [[main], shown_tails(results.better), *risk])
     ylabel = _title(shown[0], main) if split and len(shown) == 1 else ""
     panels = []
     for part, names in itertools.product(grouped(rows, lambda row: row.get(split)).values(), shown):
@@ -67,7 +75,8 @@ def _measure_lines(rows: list[Row], name: str, style: int, roles: _Roles) -> lis
     """Return a line for each series, or for an even sample of them. A panel's first measure has style 0."""
     every = list(grouped(rows, lambda row: coordinates(row, roles.series)).values())
     sample = [every[index] for index in np.unique(np.linspace(0, len(every) - 1, _MOST_SERIES).round().astype(int))]
-    lines = [line for one in sample for line in _line(one, roles.x, name, label_of(one[0], roles.series), style)]
+    worst = min if roles.is_higher_better(name) else max
+    lines = [line for one in sample for line in _line(one, roles.x, name, label_of(one[0], roles.series), style, worst)]
     if style == 0:
         return lines
     if len(lines) > 1 and all(_is_same(line, lines[0]) for line in lines):
@@ -96,14 +105,14 @@ def _flat_rows(results: Results) -> list[Row]:
     return list(rows.values())
 
 
-def _line(rows: list[Row], x: str, name: str, label: str, style: int) -> list[Line]:
+def _line(rows: list[Row], x: str, name: str, label: str, style: int, worst: Callable[..., Row] = max) -> list[Line]:
     """Return the line of one series, if it has any values. Where several cells share a place, the worst is shown."""
     known = grouped([row for row in rows if row.get(name) is not None], lambda row: row.get(x))
     if not known:
         return []
     places = [None] if None in known else list(known) if x == "cell" else sorted(known)
-    worst = [max(known[place], key=lambda row: row[name]) for place in places]
-    y, low, high = (np.array([row.get(name + end) for row in worst], float) for end in ("", "_low", "_high"))
+    shown = [worst(known[place], key=lambda row: row[name]) for place in places]
+    y, low, high = (np.array([row.get(name + end) for row in shown], float) for end in ("", "_low", "_high"))
     return [Line(label, None if None in known else places, y, low, high, style)]
 
 
@@ -132,7 +141,9 @@ def _logger(rows: list[Row], x: str) -> list[Line]:
 
 
 def _title(names: list[str], main: str) -> str:
-    special = SHARES | {main: f"Mean {in_words(main)}, with 95% interval", "worst_5_percent": "Mean of the worst 5%"}
+    if names == shown_tails(better=None):
+        return "Means of the lowest and highest 5%"
+    special = SHARES | _TAILS | {main: f"Mean {in_words(main)}, with 95% interval"}
     return special.get(names[0], in_words(names[0]).capitalize())
 
 

@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from jaxrl_pess.core.status import InputError
 from jaxrl_pess.io import database as sql
 from jaxrl_pess.io.output import copy, new_file, write_records
+from jaxrl_pess.study.integrity import file_checksum
 from jaxrl_pess.study.plan import Plan, axes_of
 from jaxrl_pess.study.results import ROWS, Results
-from jaxrl_pess.study.store import FORMAT_VERSION, Store
+from jaxrl_pess.study.store import FORMAT_VERSION, Store, read_chunks
 from jaxrl_pess.study.summary import summarise
 
 _TABLES = ("summary", "measures", "paired", "slopes")
@@ -30,7 +32,8 @@ def write_all(store: Store) -> dict[str, Any]:
             with new_file(store.folder / f"{name}.csv", overwrite=True) as scratch:
                 write_records(scratch, rows, first=results.axes)
     write_report(results)
-    store.record["complete"] = True
+    written = (store.folder / name for name in (ROWS, *(f"{x}.csv" for x in _TABLES), "plot.png", "report.html"))
+    store.record |= {"files": {path.name: file_checksum(path) for path in written if path.exists()}, "complete": True}
     store.write_manifest()
     return store.record
 
@@ -64,7 +67,7 @@ def _load_trials(database: sql.Database, store: Store, types: dict[str, np.dtype
     database.execute("CREATE TABLE trials AS FROM blank")
     first_cell = 0
     for index, group in enumerate(store.plan.groups):
-        for start, columns in store.read(index):
+        for start, columns in read_chunks(store.folder, index):
             replication, cell = np.indices(next(iter(columns.values())).shape, np.int32)
             arrays = {
                 "cell": first_cell + cell,
@@ -75,6 +78,8 @@ def _load_trials(database: sql.Database, store: Store, types: dict[str, np.dtype
             database.register("chunk", {name: np.ascontiguousarray(x).ravel() for name, x in arrays.items()})
             database.execute("INSERT INTO trials BY NAME FROM chunk")
         first_cell += len(group.cells)
+    if database.execute("SELECT count(*) FROM trials").fetchall() != [(store.plan.rows,)]:
+        raise InputError(f"A chunk in {store.folder} was damaged or removed during the run. Run it again to resume.")
 
 
 def _ok(columns: dict[str, np.ndarray], main: str) -> np.ndarray:

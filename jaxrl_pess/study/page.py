@@ -8,6 +8,7 @@ from typing import Any
 from jaxrl_pess.io.output import new_file
 from jaxrl_pess.report.page import write_page
 from jaxrl_pess.study import plot_settings
+from jaxrl_pess.study.direction import shown_tails
 from jaxrl_pess.study.figure import SHARES, figure_of, in_words, numeric_axes
 from jaxrl_pess.study.results import Results
 
@@ -21,6 +22,7 @@ def write_report(results: Results) -> None:
         scratch.write_bytes(pictures[0][1])
     contents = {
         "axes": results.axes,
+        "tails": shown_tails(results.better),
         "pictures": [(heading, base64.b64encode(picture).decode()) for heading, picture in pictures],
         "most_rows": _MOST_TABLE_ROWS,
         "others": [row for row in record["measures"] if row["measure"] not in (record["main"], *results.summary[0])],
@@ -32,7 +34,7 @@ def write_report(results: Results) -> None:
 def _plots(results: Results) -> Iterator[tuple[str, dict[str, Any]]]:
     """Yield the heading and settings of the study's own plot, and then of those that show what it leaves out."""
     record, measures = results.record, results.record["summarised"]
-    own = plot_settings.resolved(record["plot"], results.axes, measures)
+    own = plot_settings.resolved(record["plot"], results.axes, measures, results.better)
     axes = {name: own[name] for name in plot_settings.AXIS_SETTINGS if name in own}
     yield "", own
     if "y" in own and "panels" not in own:

@@ -11,6 +11,7 @@ from jaxtyping import Array
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.ops.batch import Footprint, batch, footprint
 from jaxrl_pess.ops.bits import key_of
+from jaxrl_pess.study.direction import Better
 
 Cell = dict[str, Any]
 """The value of each axis, as text or a number. An axis that does not apply is left out."""
@@ -71,9 +72,11 @@ class Plan:
     compared: list[str]
     """The axes that tell methods apart. Cells that differ in these alone are compared in pairs."""
     main: str
-    """The measure that the summary is about, of which less is better."""
+    """The measure that the summary is about."""
     text: str = ""
     plot: dict[str, Any] = field(default_factory=dict)
+    better: Better | None = "lower"
+    """Which values of the main measure are, if that is known."""
 
     @property
     def cells(self) -> list[Cell]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.policy import for_task
+from jaxrl_pess.core.status import InputError
 from jaxrl_pess.ops import keys
 from jaxrl_pess.study.loggers import Logger
 from jaxrl_pess.study.worlds import World
@@ -16,7 +17,8 @@ FORMAT_VERSION = 1
 
 def log_columns(seed: int, world: World, logger: Logger, episodes: int) -> dict[str, Any]:
     """Return the log of replication 0, with the probability of each logged action."""
-    env, data = world.env, jax.device_get(logger.draw(keys(seed, 1)[0], episodes))
+    # Waiting turns a lack of memory into an exception. Copying an array that was never made aborts the process.
+    env, data = world.env, jax.device_get(jax.block_until_ready(logger.draw(keys(seed, 1)[0], episodes)))
     episode, step = rows = np.nonzero(np.asarray(data.row_weight))
     state, action, next_state = data.state[rows], data.action[rows], data.next_state[rows]
     ended = np.zeros(len(step), bool) if data.terminated is None else data.terminated[rows]
@@ -25,6 +27,11 @@ def log_columns(seed: int, world: World, logger: Logger, episodes: int) -> dict[
         propensity = table[step % len(table), state, action]
     else:
         propensity = np.asarray(jax.vmap(logger.policy)(step, state))[np.arange(len(step)), action]
+    if not all(np.isfinite(x).all() for x in (state, next_state, data.reward[rows], propensity)):
+        raise InputError(
+            "The simulation gave numbers that are not finite: a setting is too extreme, or the environment leaves "
+            "the grid on which its best actions are found. Choose milder settings, or another seed."
+        )
 
     def named(name: str, states: np.ndarray) -> dict[str, np.ndarray]:
         return {name: states} if states.ndim == 1 else {f"{name}_{i}": x for i, x in enumerate(states.T.copy())}

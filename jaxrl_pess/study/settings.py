@@ -55,14 +55,14 @@ def take(table: Mapping[str, Any], name: str) -> tuple[Any, dict[str, Any]]:
     return None if key is None else table[key], {other: value for other, value in table.items() if other != key}
 
 
-def one_of(word: Any, choices: Collection[str], complaint: str) -> str:
+def one_of(word: Any, choices: Collection[T], complaint: str) -> T:
     """Return the choice that `word` spells, in any letter case and with - or _, or name the nearest."""
     spellings = {plain(choice): choice for choice in choices}
     if plain(word) in spellings:
         return spellings[plain(word)]
     nearest = difflib.get_close_matches(plain(word), spellings, n=1)
     hint = f" Did you mean {spellings[nearest[0]]!r}?" if nearest else ""
-    raise InputError(f"{complaint} {word!r}.{hint} The choices are: {', '.join(choices) or 'none'}.")
+    raise InputError(f"{complaint} {word!r}.{hint} The choices are: {', '.join(map(str, choices)) or 'none'}.")
 
 
 def plain(word: Any) -> str:

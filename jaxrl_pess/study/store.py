@@ -3,25 +3,25 @@
 import hashlib
 import json
 import logging
-import shutil
-import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import filelock
 import jax.numpy as jnp
 import numpy as np
 
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.io.output import new_file, write_json
+from jaxrl_pess.io.scratch import remove, sole_writer
+from jaxrl_pess.study.integrity import read_arrays, record_checksum
 from jaxrl_pess.study.plan import Columns, Plan
 
 FORMAT_VERSION = 1
 MANIFEST, _LOCK = "study.json", ".lock"
+_MEASURE = "measure "
 
 
 @cache
@@ -64,19 +64,27 @@ def opened(folder: Path, plan: Plan) -> Iterator["Store"]:
 
     check()
     folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = filelock.FileLock(folder / _LOCK, timeout=0).acquire()  # the system frees it if the process dies
-    except filelock.Timeout:
-        raise InputError(f"Another process is writing to {folder}. Wait for it, or choose another --out.") from None
-    with lock:
+    with sole_writer(folder / _LOCK, folder):
         check()
         for scratch in (*folder.glob(".*.partial"), *folder.glob("chunks/.*.partial")):  # what a kill left
-            (shutil.rmtree if scratch.is_dir() else Path.unlink)(scratch)
+            remove(scratch)
         yield Store(folder, plan)
 
 
 def _is_scratch(path: Path) -> bool:
     return path.name == _LOCK or (path.name.startswith(f".{MANIFEST}") and path.suffix == ".partial")
+
+
+def read_chunks(folder: Path, group: int) -> Iterator[tuple[int, Columns]]:
+    """Yield each undamaged chunk of a group in order, with its first replication."""
+    for start, _, path in _chunks(folder, group):
+        if arrays := read_arrays(path):
+            yield start, {x.removeprefix(_MEASURE): arrays[x] for x in arrays if x.startswith(_MEASURE)}
+
+
+def _chunks(folder: Path, group: int) -> list[tuple[int, int, Path]]:
+    named = [(path.stem.split("-")[1:], path) for path in folder.glob(f"chunks/{group}-*.npz")]
+    return sorted((int(x[0]), int(x[1]), path) for x, path in named if len(x) == 2 and "".join(x).isdecimal())
 
 
 class Store:
@@ -95,6 +103,7 @@ class Store:
             "precision": str(jnp.result_type(float)),
             "complete": False,
             "main": plan.main,
+            "better": plan.better,
             "summarised": plan.summarised,
             "compared": plan.compared,
             "groups": [{"cells": group.cells, **group.facts} for group in plan.groups],
@@ -105,9 +114,11 @@ class Store:
         gaps = []
         for group in range(len(self.plan.groups)):
             reached = 0
-            for start, stop, path in self._chunks(group):
+            for start, stop, path in _chunks(self.folder, group):
                 if start < reached or not self._is_sound(path):
-                    logging.getLogger("jaxrl_pess").warning(f"{path} is damaged or foreign, and is computed again.")
+                    logging.getLogger("jaxrl_pess").warning(
+                        "%r is damaged or foreign, and is computed again.", str(path)
+                    )
                     path.replace(path.with_suffix(".damaged"))
                     continue
                 gaps.append((group, reached, start))
@@ -135,33 +146,20 @@ class Store:
             self.record["device"] = "; ".join(filter(None, [*devices, device]))
             self.write_manifest()
         path = self.folder / "chunks" / "{}-{}-{}.npz".format(*chunk)
-        arrays: Any = {f"measure {name}": column for name, column in columns.items()}
+        arrays: Any = {_MEASURE + name: column for name, column in columns.items()}
         with new_file(path) as scratch, scratch.open("wb") as file:
             np.savez(file, format_version=FORMAT_VERSION, owner=self._owner(path, arrays), **arrays)
 
-    def read(self, group: int) -> Iterator[tuple[int, Columns]]:
-        """Yield each chunk of a group in order, with its first replication."""
-        for start, _, path in self._chunks(group):
-            with np.load(path) as file:
-                yield start, {x.removeprefix("measure "): file[x] for x in file if x.startswith("measure ")}
-
     def write_manifest(self) -> None:
+        self.record["checksum"] = record_checksum(self.record)
         with new_file(self.folder / MANIFEST, overwrite=True) as scratch:
             write_json(scratch, self.record)
 
-    def _chunks(self, group: int) -> list[tuple[int, int, Path]]:
-        named = [(path.stem.split("-")[1:], path) for path in self.folder.glob(f"chunks/{group}-*.npz")]
-        return sorted((int(x[0]), int(x[1]), path) for x, path in named if len(x) == 2 and "".join(x).isdecimal())
-
-    def _owner(self, path: Path, measures: dict[str, Any]) -> str:
+    def _owner(self, path: Path, measures: Iterable[str]) -> str:
         """Return what marks a chunk as this study's, under this name and with these measures."""
         marks = self.plan.identity, self.record["precision"], path.name, sorted(measures)
         return hashlib.sha256(json.dumps(marks, sort_keys=True).encode()).hexdigest()
 
     def _is_sound(self, path: Path) -> bool:
-        try:
-            with path.open("rb") as raw, np.load(raw) as file:
-                measures = {name: file[name] for name in file if name.startswith("measure ")}  # this checks each CRC
-                return file["owner"] == self._owner(path, measures)
-        except (OSError, ValueError, EOFError, KeyError, RuntimeError, zipfile.BadZipFile):
-            return False
+        arrays = read_arrays(path) or {}
+        return str(arrays.get("owner")) == self._owner(path, [name for name in arrays if name.startswith(_MEASURE)])

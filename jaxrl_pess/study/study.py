@@ -9,6 +9,7 @@ from typing import Any
 from jaxrl_pess.study import budget, outputs, plot_settings, spec
 from jaxrl_pess.study.axes import Axes, plan_of
 from jaxrl_pess.study.cluster import OnCluster
+from jaxrl_pess.study.direction import Better
 from jaxrl_pess.study.plan import Plan, axes_of
 from jaxrl_pess.study.results import Results
 from jaxrl_pess.study.schedule import Here, Schedule
@@ -27,6 +28,8 @@ class Study:
             arrays are vmapped, so they share a compilation and all work that ignores them; the rest are static.
             Cells that differ only in the last axis are compared.
         main: The measure to summarise: by default `suboptimality`, or else the first in alphabetical order.
+        better: Whether "higher" or "lower" values of it are. It may be left out for names such as `value`, `reward`,
+            `suboptimality` and `loss`. For other names the summary then has both tails, and calls neither the worst.
         plot: What the report's first picture shows, as in a spec.
     """
 
@@ -40,9 +43,10 @@ class Study:
         replications: int,
         seed: int = 0,
         main: str | None = None,
+        better: Better | None = None,
         plot: dict[str, Any] | None = None,
     ) -> None:
-        self.plan = plan_of(trial, axes or {}, replications, seed, main, plot_settings.checked(plot))
+        self.plan = plan_of(trial, axes or {}, replications, seed, main, better, plot_settings.checked(plot))
 
     @staticmethod
     def from_toml(source: str | os.PathLike, replications: int | None = None) -> "Study":
@@ -67,7 +71,8 @@ class Study:
         """
         scratch = tempfile.TemporaryDirectory(prefix="jaxrl-pess-") if folder is None else None
         plan, path = self.plan, Path(scratch.name if scratch else folder or "")
-        plot_settings.resolved(plan.plot, axes_of(plan.cells), plan.summarised)  # a typo stops it before any work
+        # A typo stops it before any work.
+        plot_settings.resolved(plan.plot, axes_of(plan.cells), plan.summarised, plan.better)
         budget.check_memory(plan, computes_here=client is None)
         with opened(path, plan) as store:
             schedule = Schedule(plan, store.missing())

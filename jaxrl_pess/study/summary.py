@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxrl_pess.core.status import Status
+from jaxrl_pess.study.direction import Better
 from jaxrl_pess.study.plan import Cell
 from jaxrl_pess.study.results import Results
 
@@ -33,7 +34,7 @@ def summarise(results: Results, has_status: bool) -> dict[str, Any]:
         cell
         | {"replications": len(ok), "failures": int((~ok).sum())}
         | _interval(kept := values[~np.isnan(values)])
-        | {"worst_5_percent": _worst(kept)}
+        | _tails(kept, results.better)
         | {name: shares.get((coordinates(cell, results.axes), name)) for name in _SHARES if name in names}
         | fact
         for cell, values, ok, fact in zip(cells, main, is_ok, facts, strict=True)
@@ -116,9 +117,16 @@ def _interval(values: np.ndarray, name: str = "mean") -> Row:
         return {name: _finite(mean), f"{name}_low": _finite(mean - margin), f"{name}_high": _finite(mean + margin)}
 
 
-def _worst(values: np.ndarray) -> float | None:
-    tail = math.ceil(len(values) / 20)
-    return _finite(np.partition(values, -tail)[-tail:].mean(dtype=float)) if tail else None
+def _tails(values: np.ndarray, better: Better | None) -> Row:
+    """Return the mean of the worst 5%, or of both extremes if neither is known to be the worse."""
+    count = math.ceil(len(values) / 20)
+
+    def mean_of_top(sign: int) -> float | None:
+        return _finite(sign * np.partition(sign * values, -count)[-count:].mean(dtype=float)) if count else None
+
+    if better is None:
+        return {"worst_5_percent": None, "lowest_5_percent": mean_of_top(-1), "highest_5_percent": mean_of_top(1)}
+    return {"worst_5_percent": mean_of_top(-1 if better == "higher" else 1)}
 
 
 def _finite(value: Any) -> float | None:

@@ -99,6 +99,7 @@ def _gambler(key: Array, *, goal: int = 50, heads: float = 0.45, horizon: int = 
 
 
 def _house_selling(key: Array, *, horizon: int = 8, dimension: int = 1) -> World:
+    _check_limits(horizon=horizon, dimension=dimension)
     return World(envs.HouseSelling(horizon, dimension))
 
 
@@ -129,6 +130,7 @@ def _low_rank(key: Array, *, states: int, actions: int, horizon: int, rank: int 
 def _knr(
     key: Array, *, dimension: Dimension, actions: int, horizon: int, features: int = 4, noise: float = 0.3
 ) -> World:
+    _check_limits(horizon=horizon, actions=actions, features=features)
     return _from_class(envs.random_knr(key, dimension, actions, horizon, features, noise=noise))
 
 
@@ -141,6 +143,7 @@ def _gp(
     lengthscale: float | None = None,
     noise: float = 0.3,
 ) -> World:
+    _check_limits(horizon=horizon, actions=actions)
     return _from_class(envs.random_gp(key, dimension, actions, horizon, lengthscale=lengthscale, noise=noise))
 
 
@@ -154,7 +157,7 @@ def _gymnasium(
     gymnasium = importlib.import_module("gymnasium")
     try:
         env = gymnasium.make(id, **(options or {}))
-    except (gymnasium.error.Error, TypeError, KeyError, ValueError) as error:
+    except Exception as error:  # each environment fails in its own way on options that it does not expect
         raise InputError(f"Gymnasium cannot make {id!r} with these options: {error}") from None
     return World(envs.from_gymnasium(env, horizon, discount=discount))
 
@@ -184,6 +187,7 @@ ENVIRONMENTS: dict[str, Callable[..., World]] = {
 }
 
 _MOST_MODEL_ENTRIES = 2**27
+_MOST_WITH_CONTINUOUS_STATES = 10**6
 
 
 def _check_size(states: int, actions: int, steps: int) -> None:
@@ -192,6 +196,12 @@ def _check_size(states: int, actions: int, steps: int) -> None:
         raise InputError(
             f"its transitions would have {entries:,} entries; the limit is {_MOST_MODEL_ENTRIES:,}. Shrink it."
         )
+
+
+def _check_limits(**sizes: int) -> None:
+    for name, size in sizes.items():
+        if size > _MOST_WITH_CONTINUOUS_STATES:
+            raise InputError(f"{name} is {size:,}; the limit is {_MOST_WITH_CONTINUOUS_STATES:,}. Shrink it.")
 
 
 def _noise(name: NoiseName) -> Noise | None:
