@@ -71,6 +71,130 @@ def test_pspo_shuns_an_unlogged_action_that_only_the_prior_favours(draw):
     assert jp.batch(gap)(np.arange(40), jp.keys(0, 40)).max() < 0.04
 
 
+@pytest.mark.parametrize("algorithm", ["pspo", "cppo", "robust"])
+def test_a_constant_in_every_reward_changes_only_the_values(algorithm):
+    method = {"pspo": jp.PSPO(), "cppo": jp.CPPO(epochs=2), "robust": jp.RobustValueIteration()}[algorithm]
+    mdp = envs.random_tabular(KEY, 4, 3, 3, discount=0.5, noise=jp.Bernoulli())
+    data = jp.collect(KEY, mdp, envs.uniform(mdp), 300)
+
+    def solved(constant, low=None):
+        task = jp.Task(3, 4, 3, (constant if low is None else low, constant + 1), discount=0.5)
+        return jp.solve(method, task, replace(data, reward=data.reward + constant), key=KEY).check()
+
+    plain, remaining = solved(0), np.array([1.75, 1.5, 1])
+    for constant in (1e5, 1e7, -1e5):
+        raised, rounding = solved(constant), 3e-7 * abs(constant)
+        assert_allclose(raised.policy.table, plain.policy.table, atol=0.02)
+        assert_allclose(raised.q, plain.q + constant * remaining[:, None, None], atol=rounding, rtol=0)
+        assert_allclose(raised.value, plain.value + constant * 1.75, atol=rounding, rtol=0)
+        if algorithm == "cppo":
+            assert raised.lower <= raised.value <= raised.upper
+            assert_allclose(jp.evaluate(raised.worst_model, raised.policy), raised.value, rtol=1e-6)
+    # A range that is far too wide changes what is feared of the unknown, but the log must still count.
+    assert algorithm != "pspo" or jp.suboptimality(mdp, solved(1e5, low=0).policy) < 0.03
+
+
+@pytest.mark.parametrize("rewards", ["known", "learned"])
+@pytest.mark.parametrize("kind", ["finite", "mixture", "knr"])
+def test_every_kind_of_class_ignores_a_constant_in_the_rewards(kind, rewards):
+    env, model = CLASSES[kind]()
+    is_finite = isinstance(env, jp.MDP)
+    data = jp.collect(KEY, env, envs.uniform(env) if is_finite else env.epsilon_optimal(1), 100)
+
+    def solved(constant):
+        def pays(state, action):
+            return constant + (
+                env.rewards[state, action] if is_finite else env.task.reward_function(state, action) > 0.5
+            )
+
+        known = jnp.round(pays(*np.indices((4, 3)))) if is_finite else pays
+        task = jp.Task(3, 4 if is_finite else None, 3, (constant, constant + 1))
+        log = replace(data, reward=constant + jnp.round(data.reward))
+        found = jp.solve(jp.PSPO(model), task.knowing(known) if rewards == "known" else task, log, key=KEY)
+        return found.value - 3 * constant, found.policy.table if is_finite else found.policy(0, data.state[:, 0])
+
+    value, table = jp.batch(solved)(jnp.array([0, 1e5]))
+    assert_allclose(value[1], value[0], atol=0.04)
+    assert_allclose(table[1], table[0], atol=1e-4)
+
+
+def test_a_constant_still_counts_where_episodes_can_end():
+    data = jp.Dataset.from_transitions([0] * 200, [0, 1] * 100, [11, 10] * 100, [0] * 200, terminated=[1, 0] * 100)
+    solution = jp.solve(jp.PSPO(), jp.Task(2, 1, 2, (10, 11)), data, key=KEY)
+    assert solution.policy.table[:, 0].argmax(1).tolist() == [1, 0] and abs(solution.value - 21) < 0.5
+
+
+MOVES = np.eye(3)[[[0, 1], [0, 2], [1, 2]]]
+SLIPPING, PAYS = 0.8 * MOVES + 0.2 * np.eye(3)[:, None], np.array([[0.1, 0], [0, 0], [0, 1]])
+
+
+class Careless(models.ModelClass):
+    """It returns one model, whatever the task says."""
+
+    mdp: jp.MDP
+
+    def fit(self, task, data, is_cautious=True):
+        return CarelessFit(self.mdp.task, jnp.ones((1, 3, 2)), 0, self.mdp)
+
+
+class CarelessFit(models.Fit):
+    mdp: jp.MDP
+
+    def estimate(self):
+        return self.mdp
+
+    def sample(self, key):
+        return self.mdp
+
+    def confidence_set(self, radius):
+        return CarelessSet(radius, self.mdp)
+
+
+class CarelessSet(models.ConfidenceSet):
+    mdp: jp.MDP
+
+    def centre(self):
+        return jnp.zeros(1)
+
+    def model(self, parameters):
+        return self.mdp
+
+    def relaxed(self):
+        return self.mdp
+
+    def deviation(self):
+        return jnp.zeros((1, 3, 2))
+
+
+@pytest.mark.parametrize(
+    "build",
+    [jp.PSPO, jp.OneSample, jp.PolicyGradient, lambda x: jp.CPPO(x, 0, epochs=1), lambda x: jp.RewardPenalty(x, 0)],
+)
+def test_the_task_decides_all_but_the_dynamics_of_a_users_model(build):
+    task = jp.Task(4, 3, 2, discount=0.2, rewards=PAYS, initial=[1, 0, 0])
+    model = Careless(jp.MDP(SLIPPING, 1 - PAYS, [0, 0, 1], horizon=7))
+    solution = jp.solve(build(model), task, jp.Dataset.from_transitions([1], [0], [0], [0]), key=KEY)
+    truth = oracles.evaluate(SLIPPING, PAYS, np.eye(3)[0], np.asarray(solution.policy.table), 0.2)
+    assert_allclose([solution.value, truth], 0.1 * (1 + 0.2 + 0.04 + 0.008), atol=1e-3)
+
+
+def test_a_users_model_that_cannot_serve_the_task_is_refused_or_flagged():
+    def solved(transitions, constant=0, horizon=4):
+        model = Careless(
+            jp.MDP(transitions, np.zeros(transitions.shape[:-1]), np.eye(transitions.shape[-1])[0], horizon)
+        )
+        task = jp.Task(4, 3, 2, (constant, constant + 1), rewards=PAYS + constant)
+        return jp.solve(jp.PSPO(model), task, jp.Dataset.from_transitions([0], [0], [constant], [0]), key=KEY)
+
+    with pytest.raises(jp.InputError, match=r"\(2, 2\) and the task \(3, 2\)"):
+        solved(np.full((2, 2, 2), 0.5))
+    with pytest.raises(jp.InputError, match="horizon 2 and the task 4"):
+        solved(np.stack([SLIPPING] * 2), horizon=2)
+    assert solved(SLIPPING * np.array([1, 0])[:, None]).status == jp.Status.BAD_MODEL
+    assert solved(SLIPPING, 1e5).status == jp.Status.ILL_CONDITIONED
+    assert_allclose(solved(SLIPPING, 1e3).policy.table[0], solved(SLIPPING).policy.table[0], atol=1e-3)
+
+
 def test_algorithm_2_matches_the_oracle(rng, tolerance):
     P, R, initial = oracles.random_model(rng, 3, 2)
     mdp, task = jp.MDP(P, R, initial, 3, discount=0.9), jp.Task(3, 3, 2, discount=0.9, rewards=R, initial=initial)

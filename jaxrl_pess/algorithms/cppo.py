@@ -15,6 +15,7 @@ from jaxrl_pess.core.planning import plan, value_under, values_under
 from jaxrl_pess.core.policy import Policy
 from jaxrl_pess.core.status import Status, first_cause, require
 from jaxrl_pess.models import ConfidenceSet, Fit, ModelClass
+from jaxrl_pess.models.on_task import SetOnTask
 
 # As shares of the range of a return: the gap at which a search stops, and above which it has failed.
 _TOLERANCE, _FAILURE = 1e-4, 5e-3
@@ -43,8 +44,9 @@ class _OnConfidenceSet(ModelBased):
             radius, kind = fit.corollary_radius(self.failure_probability, self.constant), "corollary"
         else:
             radius, kind = (fit.radius if self.is_coupled else fit.pair_radius)(key, self.failure_probability)
-        status = jnp.int32(_check_radius(radius))
-        return fit.confidence_set(radius), {"radius": radius, "radius_kind": kind, "status": status}
+        models = SetOnTask(radius, fit.confidence_set(radius), fit.task)
+        status = jnp.int32(_check_radius(radius) | models.model(models.centre()).status)
+        return models, {"radius": radius, "radius_kind": kind, "status": status}
 
 
 class CPPO(_OnConfidenceSet):

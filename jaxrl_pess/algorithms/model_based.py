@@ -1,13 +1,14 @@
 """What the algorithms of Uehara and Sun share: fit a class, learn on its nodes, and hand the result out."""
 
 import abc
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxrl_pess.algorithms.backup import greedy_among
+from jaxrl_pess.algorithms.reward_level import RewardLevel, raised_solution, raised_task
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.interfaces import Algorithm
 from jaxrl_pess.core.mdp import MDP
@@ -17,6 +18,7 @@ from jaxrl_pess.core.solution import Kind, Solution
 from jaxrl_pess.core.status import InputError, Status, first_cause, require
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.models import GP, Fit, ModelClass, Tabular
+from jaxrl_pess.models.on_task import fit_on_task
 from jaxrl_pess.ops.arrays import matmul
 
 # Where a policy is extrapolated through its logarithm, an action that it never takes counts as this likely.
@@ -45,8 +47,20 @@ class ModelBased(Algorithm):
     def learn(self, fit: Fit, key: Array | None) -> Learned: ...
 
     def run(self, task: Task, data: Dataset, key: Array | None) -> Solution:
-        fit = (self.model or (GP() if task.is_continuous else Tabular())).fit(task, data, self.is_cautious)
-        solution = fit.publish(*self.learn(fit, key))
+        model, level = self.model or (GP() if task.is_continuous else Tabular()), RewardLevel.of(task, data)
+        if model.is_shift_invariant:
+            lowered = raised_task(task, -level.shared), replace(data, reward=data.reward - level.shared)
+            return raised_solution(self._solve(model, *lowered, level.spread, key), task, level.shared)
+        solution = self._solve(model, task, data, level.spread, key)
+        return replace(solution, status=first_cause(solution.status, level.check_rounding(task)))
+
+    def scaled_to(self, spread: Float[Array, ""]) -> Self:
+        """Return this algorithm with any setting that was left open chosen for rewards that differ by this much."""
+        return self
+
+    def _solve(self, model: ModelClass, task: Task, data: Dataset, spread: Array, key: Array | None) -> Solution:
+        fit = fit_on_task(task, data, model.fit(task, data, self.is_cautious))
+        solution = fit.publish(*self.scaled_to(jnp.where(spread > 0, spread, task.reward_span)).learn(fit, key))
         # A traced setting that is out of range has become NaN.
         dtype = jnp.result_type(float)
         settings = jnp.array(

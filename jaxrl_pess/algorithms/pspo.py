@@ -1,12 +1,12 @@
 """Policy optimisation with posterior sampling (Uehara and Sun, section 5)."""
 
 import math
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from jaxrl_pess.algorithms.model_based import Learned, ModelBased, learned
 from jaxrl_pess.core import inputs
@@ -16,6 +16,7 @@ from jaxrl_pess.core.policy import Mixture, Policy
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.models import Fit, ModelClass
 from jaxrl_pess.models.base import Draws
+from jaxrl_pess.models.on_task import model_on_task
 from jaxrl_pess.ops.induction import scan_steps
 from jaxrl_pess.ops.mirror import raise_logits, to_probabilities
 
@@ -29,6 +30,8 @@ class _Iterate(NamedTuple):
     """V and Q, summed over the draws that value the policy."""
     q: Float[Array, "H S A"] | None
     """Q in the last iteration's draws, if their spread is wanted: NaN before the first."""
+    status: Int[Array, ""]
+    """Of the models drawn so far."""
 
 
 class _MirrorAscent(ModelBased):
@@ -42,6 +45,9 @@ class _MirrorAscent(ModelBased):
     draws: int = field(static=True)
     mixture: bool = field(static=True)
 
+    def scaled_to(self, spread: Array) -> Self:
+        return replace(self, step_size=_STEP_SIZE / spread) if self.step_size is None else self
+
     def models_for(self, fit: Fit, key: Array | None, count: int) -> Draws:
         return fit.samples(_required(key), count)
 
@@ -50,21 +56,26 @@ class _MirrorAscent(ModelBased):
         eligible, count = start > -jnp.inf, self.iterations + (1 if self.mixture else self.valuations)
         if self.mixture and self.iterations * eligible.size > _MOST_MIXTURE_ENTRIES:
             raise InputError(f"A mixture holds at most {_MOST_MIXTURE_ENTRIES:,} probabilities. Use the last iterate.")
-        step_size = _STEP_SIZE / fit.task.reward_span if self.step_size is None else self.step_size
         seeds, model_of = self.models_for(fit, key, count * self.draws)
         is_wary = self.is_cautious and fit.extrapolates
 
         def iterate(carry: _Iterate, at: tuple[Array, Array, Array]) -> tuple[_Iterate, Array | None]:
-            (logits, totals, earlier), (seeds, updates, share) = carry, at
+            (logits, totals, earlier, status), (seeds, updates, share) = carry, at
 
-            def values(seed: Array) -> tuple[Array, Array]:
-                return values_under(model_of(seed), Policy(to_probabilities(logits)))
+            def values(seed: Array) -> tuple[Array, Array, Array]:
+                mdp = model_on_task(fit.task, model_of(seed))
+                return *values_under(mdp, Policy(to_probabilities(logits))), jnp.int32(mdp.status)
 
-            v, q = values(seeds[0]) if self.draws == 1 else (x.mean(axis=0) for x in jax.vmap(values)(seeds))
+            if self.draws == 1:
+                v, q, flags = values(seeds[0])
+            else:
+                v, q, flags = jax.vmap(values)(seeds)
+                v, q, flags = v.mean(axis=0), q.mean(axis=0), flags.max()
             # Q is the advantage but for a constant in each state, which the update ignores.
-            logits = raise_logits(logits, q if earlier is None else self._less_doubt(q, earlier), updates * step_size)
+            worth = q if earlier is None else self._less_doubt(q, earlier)
+            logits = raise_logits(logits, worth, updates * self.step_size)
             totals = totals[0] + share * v, totals[1] + share * q
-            return _Iterate(logits, totals, q if is_wary else None), logits if self.mixture else None
+            return _Iterate(logits, totals, q if is_wary else None, status | flags), logits if self.mixture else None
 
         # The policy has not learned from the draw that values it, so these averages estimate posterior means.
         number = np.arange(count)
@@ -72,13 +83,13 @@ class _MirrorAscent(ModelBased):
         schedule = (jnp.asarray(x, float) for x in (number < self.iterations, is_valued / is_valued.sum()))
         seeds = seeds.reshape(count, self.draws, *seeds.shape[1:])
         totals = jnp.zeros(eligible.shape[:2]), jnp.zeros(eligible.shape)
-        first = _Iterate(start, totals, jnp.full(eligible.shape, jnp.nan) if is_wary else None)
-        (last, (v, q), _), iterates = scan_steps(iterate, first, (seeds, *schedule), count)
+        first = _Iterate(start, totals, jnp.full(eligible.shape, jnp.nan) if is_wary else None, jnp.int32(0))
+        (last, (v, q), _, status), iterates = scan_steps(iterate, first, (seeds, *schedule), count)
 
         def finite(logits: Array) -> Array:
             return jnp.where(eligible, logits, jnp.where(eligible, logits, 0).min(axis=-1, keepdims=True) - 10)
 
-        more: Any = {"route": fit.sampling_route}
+        more: Any = {"route": fit.sampling_route, "status": status}
         if self.mixture:
             more["policy"] = Mixture(jax.vmap(lambda x: fit.policy(to_probabilities(x), finite(x)))(iterates[:-1]))
         return learned(fit, to_probabilities(last), v, q, "estimate", finite(last), **more)
@@ -94,7 +105,7 @@ class PSPO(_MirrorAscent):
 
     Args:
         model: By default `Tabular()`, or `GP()` if states are continuous.
-        step_size: By default 100 over the range of one reward.
+        step_size: By default 100 over the spread of the rewards that are known or logged.
         draws: Posterior draws in each iteration, whose advantages are averaged.
         mixture: Return the uniform `Mixture` of the iterates, not the last.
     """
@@ -148,8 +159,8 @@ class OneSample(ModelBased):
         self.model, self.is_cautious = model, False
 
     def learn(self, fit: Fit, key: Array | None) -> Learned:
-        best: Any = plan(fit.sample(_required(key)))
-        return learned(fit, best.policy.table, best.v, best.q, "estimate", route=fit.sampling_route)
+        best: Any = plan(model_on_task(fit.task, fit.sample(_required(key))))
+        return learned(fit, best.policy.table, best.v, best.q, "estimate", route=fit.sampling_route, status=best.status)
 
 
 def _required(key: Array | None) -> Array:

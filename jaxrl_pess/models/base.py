@@ -147,6 +147,12 @@ class Fit(Module):
 class ModelClass(Module):
     """A set of transition models, with a prior on it."""
 
+    is_shift_invariant: ClassVar[bool] = False
+    """Whether `fit` may be given the task and log with a constant taken from every reward, which keeps precision.
+
+    It may if it assumes nothing about the size of a reward, and its models end no episode unless the log does.
+    """
+
     @abc.abstractmethod
     def fit(self, task: Task, data: Dataset, is_cautious: bool = True) -> Fit:
         """Learn from one log. Rewards that the task lacks are learned: with caution, less a penalty for their noise."""

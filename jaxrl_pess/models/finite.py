@@ -21,6 +21,7 @@ from jaxrl_pess.ops.arrays import matmul, safe_divide
 
 
 class _Listed(ModelClass):
+    is_shift_invariant: ClassVar[bool] = True
     members: Columns
     """With a further leading axis."""
     log_prior: Float[Array, " members"]

@@ -55,6 +55,7 @@ class LinearMean(Module):
 class GaussianClass(ModelClass):
     """A subclass supplies the features and the radii."""
 
+    is_shift_invariant: ClassVar[bool] = True
     is_spectral: ClassVar[bool]
     """Whether the confidence set is the KNR's, in the spectral norm, or the GP's."""
 

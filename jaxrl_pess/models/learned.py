@@ -1,6 +1,6 @@
 """Low-rank models whose factors are learned by gradient ascent (Uehara and Sun, Definition 6). It is approximate."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -40,6 +40,7 @@ class LearnedLowRank(ModelClass):
         steps: Of Adam.
     """
 
+    is_shift_invariant: ClassVar[bool] = True
     rank: int = field(static=True)
     prior: Any
     steps: int = field(static=True)

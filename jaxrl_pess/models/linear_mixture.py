@@ -1,7 +1,7 @@
 """P = θ·ψ(s, a, s′) for known ψ (Uehara and Sun, Definitions 2 and 3), with θ on a product of simplices."""
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -40,6 +40,7 @@ class LinearMixture(ModelClass):
         prior: The Dirichlet concentration of their weights, at least 1, which keeps the posterior log-concave.
     """
 
+    is_shift_invariant: ClassVar[bool] = True
     bases: Float[Array, "groups d S S*A"]
     """Each group's weights sum to 1."""
     prior: Any

@@ -1,7 +1,7 @@
 """Every pair has a transition law of its own (Uehara and Sun, Corollary 1)."""
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -35,6 +35,7 @@ class Tabular(ModelClass):
             look good by chance.
     """
 
+    is_shift_invariant: ClassVar[bool] = True
     prior: Any
     pseudo_counts: Any
 
