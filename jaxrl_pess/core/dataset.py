@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.module import Module, field, replace
-from jaxrl_pess.core.row_checks import check_rows, within_length
+from jaxrl_pess.core.row_checks import check_precision, check_rows, within_length
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.ops.arrays import matmul, safe_divide
@@ -182,6 +182,7 @@ def _build(given: dict[str, Any], timed: bool) -> Dataset:
         inputs.as_shape(name, given[name], given["action"].shape)
     if given["action"].ndim == 2:  # as given, so that a message shows the user's own value
         check_rows(Dataset(**given, timed=timed), None)
+    check_precision(Dataset(**given, timed=timed))
     numbers = {"reward", "weight"} | ({"state", "next_state"} if given["state"].ndim > given["action"].ndim else set())
     columns = {name: inputs.as_indices(name, given[name]) for name in given.keys() - numbers - {"terminated"}}
     columns |= {name: inputs.as_floats(name, given[name]) for name in given.keys() & numbers}

@@ -1,14 +1,20 @@
-"""What makes a log valid. Only operators are used, so the same checks serve NumPy columns and traced ones."""
+"""What makes a log valid. Rows are checked with operators alone, which serve NumPy columns and traced ones."""
 
 import operator
 from collections.abc import Iterator
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.status import Check, Status, require, require_all
 from jaxrl_pess.core.task import Task
+
+CONSTANT_WITHIN = 4
+"""A measurement whose standard deviation is within this many roundings of its mean is taken to be constant."""
+# As a share of a column's range. For normal draws it is about 1% of their standard deviation.
+_MOST_ROUNDING = 2e-3
 
 
 def check_rows(data: Any, task: Task | None) -> Any:
@@ -38,6 +44,42 @@ def check_rows(data: Any, task: Task | None) -> Any:
     if data.is_padded:
         status |= require(np.any(real), Status.BAD_EPISODE, lambda: "Every row of the log is padding. Give a real one.")
     return status
+
+
+def check_precision(data: Any) -> None:
+    """Refuse rewards or measurements whose variation would be lost in rounding them to JAX's default precision."""
+    if inputs.is_traced(data):
+        return
+    real = True if data.length is None else within_length(data)
+    real = real if data.weight is None else real & (data.weight != 0)
+    _check_variation("The reward", data.reward, real, resolution=0)
+    for index in range(data.state.shape[-1] if data.is_continuous else 0):
+        _check_variation(f"Measurement {index} of the state", data.state[..., index], real, CONSTANT_WITHIN)
+
+
+def _check_variation(name: str, column: np.ndarray, real: Any, resolution: float) -> None:
+    """Check each log of a column [..., K, H]. A deviation within `resolution` roundings will be taken for none."""
+    precision = np.finfo(jnp.result_type(float))
+    if precision.bits == 64 or np.can_cast(column.dtype, precision.dtype):
+        return
+    column, logs = column.astype(float, copy=False), {"axis": (-2, -1), "where": real}
+    with np.errstate(all="ignore"):  # what is not finite is for the other checks to name
+        least, most = column.min(initial=np.inf, **logs), column.max(initial=-np.inf, **logs)
+        span, size = most - least, np.maximum(abs(least), abs(most))
+        # What varies only in float64's own last digits is a constant that was computed.
+        is_at_risk = (span > 1e-14 * size) & (_MOST_ROUNDING * span < precision.eps * size)
+        if not is_at_risk.any():
+            return
+        is_rounded = abs(column.astype(precision.dtype) - column).max(initial=0, **logs) > _MOST_ROUNDING * span
+        is_flat = column.std(**logs) <= resolution * precision.eps * size
+    require(
+        ~(is_at_risk & (is_rounded | is_flat)),
+        Status.ILL_CONDITIONED,
+        lambda *log: (
+            f"{name} runs from {least[log]:.15g} to {most[log]:.15g}, and {precision.dtype} would round that variation "
+            "away. Subtract a typical value from it, wherever it is used, or enable float64 (JAX_ENABLE_X64=1)."
+        ),
+    )
 
 
 def within_length(data: Any) -> Any:

@@ -102,9 +102,14 @@ class FeatureEstimator(Estimator):
             return jnp.kron(jax.nn.one_hot(action, num_actions), self.features(state))
         return jnp.ravel(jnp.asarray(self.features(state, action), float))
 
+    def unexplained(self, inputs: Float[Array, "m d"], width: Float[Array, " m"], ridge: ScalarLike) -> Array:
+        """Return the share of each input's squared width that the log has left: 1 where it says nothing."""
+        variance = self.variance(inputs)
+        return jnp.where(variance > 0, safe_divide(ridge * width**2, variance), 1)
+
     def view(self, factor: Any, inputs: Float[Array, "m d"], ridge: ScalarLike) -> View:
-        (basis, width), variance = self.basis_and_width(factor, inputs), self.variance(inputs)
-        left = jnp.where(variance > 0, safe_divide(ridge * width**2, variance), 1)
+        basis, width = self.basis_and_width(factor, inputs)
+        left = self.unexplained(inputs, width, ridge)
         coverage = jnp.where(left < 1 - _LEAST_EXPLAINED, 1 / jnp.maximum(left, 1e-12) - 1, 0)
         return View(basis, width, coverage)
 

@@ -12,6 +12,7 @@ from jaxtyping import Array, Float
 
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.module import Module, as_pytree, field, replace
+from jaxrl_pess.core.row_checks import CONSTANT_WITHIN
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.ops.arrays import matmul, safe_divide, safe_sqrt
 
@@ -38,7 +39,7 @@ class StateFeatures(Module):
     def scaled_to(self, states: Array, weight: Float[Array, " n"]) -> Self:
         centre, variance = moments(states.reshape(len(states), -1).astype(float), weight)
         # A coordinate that varies only by rounding is constant, and must not be blown up.
-        varies = safe_sqrt(variance) > 4 * jnp.finfo(centre.dtype).eps * jnp.abs(centre)
+        varies = safe_sqrt(variance) > CONSTANT_WITHIN * jnp.finfo(centre.dtype).eps * jnp.abs(centre)
         return replace(
             self, centre=centre, scale=jnp.where(varies, safe_sqrt(variance), jnp.maximum(jnp.abs(centre), 1))
         )

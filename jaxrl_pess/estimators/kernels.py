@@ -31,6 +31,11 @@ class KernelFunction(Module):
         # Fused into a product, the kernel would be interpreted one operation at a time.
         return stored(pairwise(stored(left), _by_coordinate(right)).astype(float))
 
+    @property
+    def is_normalised(self) -> bool:
+        """Whether k(x, x) is known to be 1 for every x."""
+        return False
+
     def adapted(self, rows: Float[Array, "n d"], weight: Float[Array, " n"]) -> Self:
         """Return this kernel with any setting that was left open chosen from these inputs."""
         return self
@@ -46,6 +51,10 @@ class _Radial(KernelFunction):
 
     def __init__(self, lengthscale: Any = None) -> None:
         self.lengthscale = None if lengthscale is None else inputs.as_positive("lengthscale", lengthscale)
+
+    @property
+    def is_normalised(self) -> bool:
+        return True
 
     def adapted(self, rows: Array, weight: Array) -> Self:
         if self.lengthscale is not None:
@@ -120,6 +129,10 @@ class SameAction(KernelFunction):
 
     def __call__(self, x: Array, y: Array) -> Array:
         return jnp.where(x[-1] == y[-1], self.on_states(x[:-1], y[:-1]), 0)
+
+    @property
+    def is_normalised(self) -> bool:
+        return self.on_states.is_normalised
 
     def adapted(self, rows: Array, weight: Array) -> Self:
         return replace(self, on_states=self.on_states.adapted(rows[:, :-1], weight))

@@ -4,7 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, ScalarLike
 
 from jaxrl_pess.core.module import Module
 from jaxrl_pess.core.solution import Route
@@ -59,6 +59,13 @@ class _Nystrom(Linear):
         return "nystrom"
 
 
+class _NormalisedNystrom(_Nystrom):
+    """For a kernel with k(x, x) = 1. Far from the landmarks the features fade, and so does the width, but not doubt."""
+
+    def unexplained(self, inputs: Array, width: Array, ridge: ScalarLike) -> Array:
+        return 1 - jnp.minimum(self.variance(inputs), 1) * (1 - super().unexplained(inputs, width, ridge))
+
+
 def approximate(
     features: Any,
     kernel: KernelFunction,
@@ -78,9 +85,10 @@ def approximate(
         kernel, points = kernel.on_states, points[:, :-1]
     roots, status = kernel_roots(kernel, points)
     landmarks = Landmarks(kernel, points, roots.whitener)
+    kind = _NormalisedNystrom if kernel.is_normalised else _Nystrom
     if not task.is_continuous:
-        return _Nystrom(map_blocks(jax.vmap(landmarks), features)), status
-    return _Nystrom(_OfState(features, landmarks) if by_state else _OfPair(features, landmarks)), status
+        return kind(map_blocks(jax.vmap(landmarks), features)), status
+    return kind(_OfState(features, landmarks) if by_state else _OfPair(features, landmarks)), status
 
 
 def spread_rows(rows: Float[Array, "n d"], weight: Float[Array, " n"], count: int) -> Float[Array, "count d"]:
