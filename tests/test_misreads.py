@@ -84,6 +84,14 @@ def test_resets_are_told_from_first_steps_that_pay_nothing(name, mode):
         assert len(jp.read_log(frame.drop(columns="next_obs"))) == len(frame)
 
 
+def test_rows_that_could_be_either_are_asked_about():
+    ended = np.isin(np.arange(30), [2, 4, 8, 11, 16, 18, 22, 29])
+    columns = {"state": [0] * 30, "next_state": [0] * 30, "action": np.arange(30) % 2, "reward": ended, "done": ended}
+    with pytest.raises(jp.InputError, match="--reset-rows"):
+        jp.read_log(columns)
+    assert len(jp.read_log(columns | {"episode": np.cumsum(ended) - ended})) == 30
+
+
 def test_interleaved_copies_are_read_apart_or_named():
     frame, is_real = logged(copies=4)
     own_episodes = frame.assign(episode=(frame.global_step + 1) // 6)
@@ -93,10 +101,10 @@ def test_interleaved_copies_are_read_apart_or_named():
     with pytest.raises(jp.InputError, match=r"'global_step'.*--copy"):
         jp.read_log(frame.drop(columns=["env_id", "next_obs"]), reset_rows="keep")
     renamed = frame.drop(columns="global_step").rename(columns={"env_id": "slot"})
-    for source, horizon in ((renamed, 5), (renamed.drop(columns="next_obs"), None)):
-        with pytest.raises(jp.InputError, match="--copy slot"):
-            jp.read_log(source, horizon=horizon)
-    assert jp.read_log(renamed, copy="slot").horizon == 5
+    assert optimum(jp.read_log(renamed.drop(columns="slot"))) == pytest.approx(6.5)
+    with pytest.raises(jp.InputError, match="--copy slot"):
+        jp.read_log(renamed.drop(columns="next_obs"))
+    assert jp.read_log(renamed.drop(columns="next_obs"), copy="slot", reset_rows="drop").horizon == 5
 
 
 def test_a_frames_index_is_read_as_columns(tmp_path):
@@ -268,6 +276,12 @@ def test_a_column_of_any_type_is_read(values):
 def test_a_missing_value_in_an_array_is_not_a_label(values):
     with pytest.raises(jp.InputError, match="'state' is empty in row 2"):
         jp.read_log(BANDIT | {"state": values})
+
+
+def test_columns_may_be_named_as_the_readers_own():
+    names = ["line", "first_cell", "cell", "c0", "x"]
+    log = jp.read_log(BANDIT | {name: np.arange(4) * 2 + 9 for name in names}, state="rest")
+    assert log.labels.states == [["9", "11", "13", "15"]] * 5 and log.reward.tolist() == BANDIT["reward"]
 
 
 def test_a_wide_table_takes_no_more_queries_and_a_wider_is_refused_at_once(rng, monkeypatch):

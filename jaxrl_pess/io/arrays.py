@@ -27,7 +27,8 @@ def flatten(arrays: Mapping[Any, Any]) -> dict[str, np.ndarray]:
 
 def from_pandas(frame: Any) -> Any:
     """Return a frame with its index as columns, and with plain values in place of intervals, periods and objects."""
-    check_width(frame.shape[1])
+    if not check_width(frame.shape[1]) or not len(frame):
+        raise InputError("The table has no rows. Give at least one.")
     # A lone index with no name only numbers the rows.
     levels = [
         position

@@ -49,7 +49,7 @@ def finite_numbers(table: Table, column: str, plain: np.ndarray, needed: np.ndar
     def is_read(values: np.ndarray) -> np.ndarray:
         return np.isfinite(values) | np.logical_not(needed)
 
-    readings = _readings(table, column, plain, is_read(plain).all())
+    readings = _readings(table, column, plain, bool(is_read(plain).all()))
     whole = [values for values in readings if is_read(values).all()]
     if not whole:
         table.require(max(map(is_read, readings), key=np.sum), column, "Give a finite number, or remove the episode.")
@@ -148,7 +148,7 @@ def times(table: Table, column: str) -> tuple[list[np.ndarray], bool]:
     if kind_of(table, column) != "words":
         return [numbers(table, column)], True
     labels, (codes,), _ = read_filled(table, [column], "merge")
-    prefix = literal(re.sub(r"\d+$", "", labels[codes[0]]).lower())
+    prefix = literal(re.sub(r"\d+$", "", str(labels[codes[0]])).lower())
     numbered = (
         f"CASE WHEN starts_with(lower(name), {prefix}) THEN try_cast(name[length({prefix}) + 1:] AS UINTEGER) END"
     )
@@ -181,9 +181,9 @@ def _read_as(table: Table, labels: np.ndarray, ways: Sequence[str]) -> list[np.n
 
 def _date(*days: str) -> str:
     formats = ", ".join(literal((day + clock).strip()) for day in days for clock in _CLOCKS if day or clock)
-    return f"epoch_us(try_strptime(regexp_replace(name, '[-/., ]+', ' ', 'g'), [{formats}]))"
+    return f"epoch(try_strptime(regexp_replace(name, '[-/., ]+', ' ', 'g'), [{formats}]))"
 
 
-# SQL for each way to read a label as a time, in microseconds.
-_ISO_DATE = r"CASE WHEN regexp_matches(name, '^\d{4}') THEN epoch_us(try_cast(name AS TIMESTAMPTZ)) END"
+# SQL for each way to read a label as a time, in seconds.
+_ISO_DATE = r"CASE WHEN regexp_matches(name, '^\d{4}') THEN epoch(try_cast(name AS TIMESTAMPTZ)) END"
 _DATES = [_ISO_DATE, _date("%d %m %y", "%d %m %Y"), _date("%m %d %y", "%m %d %Y"), _date(*_NAMED_MONTHS), _date("")]

@@ -119,7 +119,7 @@ def leads_on(states: States, order: np.ndarray) -> np.ndarray | bool:
     """Say of each row but the last whether its next state, if it gives one, is the state of the row after it."""
     if states.next_state is None:
         return True
-    left, entered = states.next_state[order][:-1], states.state[order][1:]
+    left, entered = states.next_state[order[:-1]], states.state[order[1:]]
     is_same = left == entered if states.vectors is None else (states.vectors[left] == states.vectors[entered]).all(1)
     return is_same | (left < 0)
 

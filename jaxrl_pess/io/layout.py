@@ -55,8 +55,8 @@ class Layout:
 
     @property
     def spare(self) -> list[str]:
-        """The columns with no part, but for those that hold some of the state a step later."""
-        later = set(_later(self.state, self.unused))
+        """The columns with no part, but for those that hold some other column's value a step later."""
+        later = set(_later([*self.state, *self.adjust, *self.unused], self.unused))
         return [column for column in dict.fromkeys(self.unused) if column not in later]
 
     def describe(self) -> str:

@@ -95,14 +95,14 @@ class _Reading:
                 f"{table.place(resets.min())} (see --reset-rows)."
             )
             table.drop(resets)
-            columns = self.columns(kind)
+            columns = self.columns(kind, None if columns.copy is None else np.delete(columns.copy, resets))
         states, action, reward, ended, cut = columns.steps
         is_range_given, reward_range = reward_range is not None, self.reward_range(reward, reward_range)
         rows = self.order(columns, horizon, had_resets=len(resets) > 0)
         first_step, time = self.timing(rows, columns)
         horizon = self.horizon(rows, horizon)
         spare = read_covariates(table, layout.spare, rows.order, is_strict=False)
-        if horizon > 1 and not (layout.episode or layout.copy or "copy" in layout.given):
+        if horizon > 1 and columns.copy is None and not (layout.episode or "copy" in layout.given):
             streams.check_one_copy(rows, columns.steps, spare)
         self.check_state([covariate.name for covariate in spare], horizon)
 
@@ -136,15 +136,27 @@ class _Reading:
             propensity_column=layout.propensity,
         )
 
-    def columns(self, kind: StateKind) -> _Columns:
+    def columns(self, kind: StateKind, copy: np.ndarray | None = None) -> _Columns:
         table, layout = self.table, self.layout
         reward = cells.numbers(table, layout.reward)
         action_names, action = self.actions()
         steps = Steps(read_states(table, layout.state, layout.next_state, kind), action, reward, *self.flags())
         times, are_numbers = cells.times(table, layout.step) if layout.step else ([], False)
-        copy = read_filled(table, [layout.copy], table.lookalikes).codes[0] if layout.copy else None
+        copy = self.copies(steps) if copy is None else copy
         runs = episodes.by_copy(table, copy, times[0] if times and not layout.episode else None)
         return _Columns(steps, action_names, times, are_numbers, copy, runs)
+
+    def copies(self, steps: Steps) -> np.ndarray | None:
+        """Return which copy of the environment wrote each row, if there may be several."""
+        layout = self.layout
+        if layout.copy:
+            return read_filled(self.table, [layout.copy], self.table.lookalikes).codes[0]
+        if layout.episode or layout.step or "copy" in layout.given:
+            return None
+        if (count := streams.count_copies(steps.states, steps.stops)) == 1:
+            return None
+        self.notes.append(f"Each next state turns up {count} rows on, so the rows are from {count} copies in turn.")
+        return np.arange(len(self.table)) % count
 
     def reward_range(self, reward: np.ndarray, given: Any) -> tuple[float, float]:
         self.table.require(abs(reward) < 1e15, self.layout.reward, "Rewards must be below 1e15; use a larger unit.")

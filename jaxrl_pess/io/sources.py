@@ -62,6 +62,8 @@ def _stored(
         return _in_memory(database, archives.read_minari(path))
     if not path.is_file():
         raise InputError(f"There is no file {str(path)!r}. Give the path of a saved table.")
+    if not path.stat().st_size:
+        raise InputError(f"{path.name} is empty. Give a header and at least one row.")
     if path.stat().st_size > _MOST_BYTES:
         raise InputError(f"{path.name} is above the limit of {_MOST_BYTES >> 30} GiB. Give a sample of it.")
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
@@ -86,12 +88,13 @@ def _in_memory(database: Database, given: Any) -> Source:
         table = arrays.from_pandas(table)
     try:
         database.register("given", table)
-    except duckdb.InvalidInputException:
+    except (duckdb.InvalidInputException, duckdb.NotImplementedException) as error:
+        if isinstance(table, Mapping) or hasattr(type(table), "columns"):
+            cause = sql.cause_of(error)
+            raise InputError(f"A column's type cannot be read ({cause}). Drop it, or make it text.") from None
         raise InputError(
             f"A {type(given).__name__} is no table. Give a path, a data frame, a dict of arrays or a Minari dataset."
         ) from None
-    except duckdb.NotImplementedException as error:
-        raise InputError(f"A column's type cannot be read ({sql.cause_of(error)}). Drop or convert it.") from None
     return typed.describe(database, "given")
 
 

@@ -18,10 +18,12 @@ from jaxrl_pess.io.states import States
 ResetRows = Literal["drop", "keep"]
 # Runs may have been joined, so not every flag is followed by a reset.
 _MOSTLY = 0.75
-# With fewer rows than this that look like resets, one sign could be chance.
+# With fewer rows than this that look like resets, the likeness or any one sign could be chance.
 _ENOUGH = 5
 _UNLIKELY = 0.02
-_MOST_COPIES = 4096
+# What a state counts for where it was never seen.
+_UNSEEN = 0.05
+_MOST_COPIES, _LEAST_ROWS_OF_COPY = 4096, 20
 
 
 class Steps(NamedTuple):
@@ -59,10 +61,11 @@ def find_resets(runs: Ordered, steps: Steps, choice: ResetRows | None, has_episo
     if extra_steps == 0 or (extra_steps is None and (follows_flag & is_linked & ~is_like).any()):
         return none
     signs = int(extra_steps == 1) + evidence.starts_pay() + evidence.starts_only_follow()
-    is_shown = signs >= (1 if is_like.sum() >= _ENOUGH else 2)
+    is_few = is_like.sum() < _ENOUGH
+    is_shown = signs >= (2 if is_few else 1)
     if is_shown and steps.states.next_state is not None:
         return runs.order[is_like]
-    if (has_episodes and not is_shown) or (not signs and evidence.look_real()):
+    if (has_episodes and not is_shown) or (not signs and (is_few or evidence.look_real())):
         return none
     raise InputError(
         f"The rows after a flag, such as {runs.place(int(is_like.argmax()))}, pay 0, as when Gymnasium's vector "
@@ -93,7 +96,10 @@ class _Evidence(NamedTuple):
         return next((extra for extra in (0, 1) if (sure == limit - extra).all()), None)
 
     def starts_pay(self) -> bool:
-        return bool(self.steps.reward[self.order[self.is_start]].any())
+        """Say whether a sure start pays, while too many of such rows pay nothing for that to be chance."""
+        is_paid, count = self.steps.reward[self.order] != 0, self.is_like.sum()
+        chance = min(1 / count, (1 - is_paid[~self.is_like].mean()) ** count)
+        return bool(is_paid[self.is_start].any() and chance < _UNLIKELY)
 
     def starts_only_follow(self) -> bool:
         """Say whether a sure start is a state that such rows lead to, and too rare among their own to be chance."""
@@ -103,21 +109,50 @@ class _Evidence(NamedTuple):
         return bool(is_new.all() and (np.bincount(own) == 1).sum() < _UNLIKELY * len(own))
 
     def look_real(self) -> bool:
-        """Say whether such rows are where the sure starts are, and either lead elsewhere or act as other rows do."""
+        """Say whether the log is far likelier if such rows are decisions than if they are resets.
+
+        A decision would be in a start state, and turn out as others do after the same state and action. A reset would
+        lead to a start state, whatever came before.
+        """
         start, own, after = self._states()
-        if not np.isin(start, own).all():
+        steps = self.steps
+        state, action, reward, stops = (
+            x[self.order] for x in (steps.states.state, steps.action, steps.reward, steps.stops)
+        )
+        if reward[self.is_start].any() or self.steps.states.names is None:
             return False
-        if not np.isin(start, after).any():
-            return True
-        state, action, reward = (x[self.order] for x in (self.steps.states.state, self.steps.action, self.steps.reward))
-        pair = np.unique(state.astype(np.int64) * (action.max() + 1) + action, return_inverse=True)[1]
-        seen, unpaid = (np.bincount(pair, ~self.is_like & mask) for mask in (True, reward == 0))
-        chance_of_no_pay = np.prod(((unpaid + 1) / (seen + 1))[pair[self.is_like]])
-        return bool(chance_of_no_pay > _UNLIKELY and seen[pair[self.is_like]].astype(bool).mean() >= _MOSTLY)
+        as_own, as_after = (np.bincount(x, minlength=self.steps.states.size) for x in (own, after))
+        pair = state.astype(np.int64) * (action.max() + 1) + action
+        outcome = pair * self.steps.states.size + np.roll(state, -1)
+        is_other = ~self.is_like & ~self.is_start
+        seen = _counts(pair[self.is_like], pair[is_other])
+        alike = _counts(outcome[self.is_like], outcome[is_other & ~stops & (reward == 0)])
+        if_reset = as_after[np.roll(state, -1)[self.is_like]].clip(1) / len(own)
+        odds = [(as_own[start] + _UNSEEN) / (as_after[start] + _UNSEEN), (alike + if_reset) / (seen + 1) / if_reset]
+        return bool(np.log(np.concatenate(odds)).sum() > -np.log(_UNLIKELY))
 
     def _states(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         state = self.steps.states.state[self.order]
         return state[self.is_start], state[self.is_like], state[1:][self.is_like[:-1]]
+
+
+def _counts(wanted: np.ndarray, among: np.ndarray) -> np.ndarray:
+    among = np.sort(among)
+    return np.searchsorted(among, wanted, "right") - np.searchsorted(among, wanted, "left")
+
+
+def count_copies(states: States, stops: np.ndarray) -> int:
+    """Return how many rows on each row's next state turns up, if that is always the same number; or else 1."""
+    rows = np.arange(len(stops))
+
+    def holds(lag: int, most: int) -> bool:
+        chains = (rows[first:most:lag] for first in range(lag))
+        return all(np.all(stops[chain[:-1]] | leads_on(states, chain)) for chain in chains)
+
+    if states.next_state is None or ((states.next_state < 0) | stops).mean() > _MOSTLY:
+        return 1
+    lags = range(1, min(_MOST_COPIES, len(rows) // _LEAST_ROWS_OF_COPY) + 1)
+    return next((lag for lag in lags if holds(lag, lag * _LEAST_ROWS_OF_COPY) and holds(lag, len(rows))), 1)
 
 
 def check_one_copy(rows: Ordered, steps: Steps, spare: Sequence[Covariate]) -> None:

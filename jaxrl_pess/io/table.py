@@ -74,12 +74,11 @@ class Table:
         )
         database.execute(f"""
             CREATE TABLE cells AS
-            SELECT (_line + {source.first_row - 1})::INTEGER AS line, {source.is_misshapen} AS is_misshapen,
-                   regexp_matches(_first, '{_TOTAL}') AS says_total {cells}
-            FROM (
-                SELECT row_number() OVER () AS _line, CASE {first_filled} END AS _first, *
+            SELECT * EXCLUDE (first_cell), regexp_matches(first_cell, '{_TOTAL}') AS says_total FROM (
+                SELECT (row_number() OVER () + {source.first_row - 1})::INTEGER AS line,
+                       CASE {first_filled} END AS first_cell, {source.is_misshapen} AS is_misshapen {cells}
                 FROM {source.relation} LIMIT {most_rows + 1}
-            ) WHERE _first IS NOT NULL
+            ) WHERE first_cell IS NOT NULL
         """)
         self._index()
         if self.lines[-1] - source.first_row >= most_rows:
