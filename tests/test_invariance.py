@@ -178,6 +178,33 @@ def test_a_long_horizon_does_not_round_a_small_gain_away(discount):
         assert_allclose(solution.value, value, rtol=2e-4)
 
 
+@pytest.mark.parametrize("sparse", [False, True])
+def test_planning_ignores_a_constant_in_the_rewards(sparse, rng):
+    P, R, initial = oracles.random_model(rng, 12, 3)
+    law, R = jp.Outcomes(P, np.broadcast_to(np.arange(12), P.shape)) if sparse else P, (R * 64).round() / 64
+    plain, raised = (jp.plan(jp.MDP(law, R + offset, initial, 500)) for offset in (0, 1e4))
+    assert_array_equal(raised.policy.actions, plain.policy.actions)
+    assert_allclose(raised.value, 5e6 + oracles.evaluate(P, R, initial, np.asarray(plain.policy.table)), rtol=1e-6)
+
+
+def test_every_estimate_shifts_with_the_rewards_where_advice_is_missing(rng):
+    log, chance = oracles.random_log(rng, 200, 3, 3, 2), np.full((200, 3), 0.5)
+    policy = jp.Policy(np.full((3, 3, 2), 0.5), advised=np.arange(9).reshape(3, 3) != 4)
+
+    def estimates(offset):
+        data = jp.Dataset.from_episodes(**log | {"reward": log["reward"] + offset})
+        given = jp.Task(3, 3, 2, (offset, offset + 1)), data, policy
+        return np.array(
+            [
+                diagnostics.weighted_importance_sampling(*given, chance),
+                diagnostics.doubly_robust(*given, chance),
+                diagnostics.held_out_bound(jax.random.key(0), *given, resamples=19).lower,
+            ]
+        )
+
+    assert_allclose(estimates(1000) - 3000, estimates(0), atol=5e-3)
+
+
 @pytest.mark.parametrize("stationary", [True, False])
 def test_a_known_reward_function_replaces_the_logged_rewards(stationary, rng):
     def reward(state, action):

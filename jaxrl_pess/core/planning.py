@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxrl_pess.core.dynamics import Operator, Sparse
+from jaxrl_pess.core.dynamics import Dense, Operator, Sparse
 from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.policy import Mixture, Policy, for_task
 from jaxrl_pess.core.solution import Solution
@@ -20,16 +20,29 @@ from jaxrl_pess.ops.induction import backward_induction, greedy, scan_steps
 def plan(mdp: MDP) -> Solution:
     """Return an optimal policy, ties to the lowest action, with its exact values."""
 
-    def backup(next_values: Array, step: tuple[Operator, Array]) -> tuple[Array, Any]:
-        dynamics, rewards = step
+    def backup(next_values: Array, step: tuple[Operator, Array, Array]) -> tuple[Array, Any]:
+        dynamics, rewards, left_out = step
         q = rewards + dynamics.expect(mdp.task.discount * next_values)
         values, actions = greedy(q if mdp.task.feasible is None else jnp.where(mdp.task.feasible, q, -jnp.inf))
-        return values, (values, q, actions)
+        return values, (values + left_out, q + left_out, actions)
 
-    first, (v, q, actions) = backward_induction(
-        backup, jnp.zeros(mdp.num_states), (mdp.dynamics.for_repeated_use(), mdp.mean_rewards), mdp.horizon
-    )
-    return _exact(mdp, first, v, q, Policy(actions=actions, num_actions=mdp.num_actions), 0)
+    shared = _shared_reward(mdp)
+    left_out = shared * jnp.cumsum(mdp.task.discounts)[::-1]
+    per_step = mdp.dynamics.for_repeated_use(), mdp.mean_rewards - shared, left_out
+    first, (v, q, actions) = backward_induction(backup, jnp.zeros(mdp.num_states), per_step, mdp.horizon)
+    return _exact(mdp, first + left_out[0], v, q, Policy(actions=actions, num_actions=mdp.num_actions), 0)
+
+
+def _shared_reward(mdp: MDP) -> Any:
+    """Return what every step is sure to pay. Over a long horizon it would round away the gaps between actions."""
+    dynamics = mdp.dynamics
+    if isinstance(dynamics, Sparse):
+        may_end = dynamics.successor.max() >= mdp.num_states
+    elif isinstance(dynamics, Dense) and dynamics.terminal is None:
+        may_end = False
+    else:
+        return 0.0
+    return jax.lax.stop_gradient(jnp.clip(0, *mdp.task.step_range(may_end)))
 
 
 def evaluate(mdp: MDP, policy: Policy | Mixture | ArrayLike) -> Float[Array, ""]:

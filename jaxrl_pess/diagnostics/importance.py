@@ -11,6 +11,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.dataset import Dataset
+from jaxrl_pess.core.experience import may_end_early
 from jaxrl_pess.core.interfaces import Estimator
 from jaxrl_pess.core.status import Status, require
 from jaxrl_pess.core.task import Task
@@ -58,13 +59,14 @@ def doubly_robust(
 
 @jax.jit
 def _weighted(task: Task, data: Dataset, policy: Any, propensity: Array) -> Array:
-    return reweighted(task, data, policy, propensity).value()
+    return reweighted(task, data, policy, propensity, may_end_early(task, data, pooled=False)).value()
 
 
 @jax.jit
 def both_estimates(task: Task, data: Dataset, policy: Any, propensity: Any, estimator: Any) -> tuple[Array, Array]:
     """Return the weighted and the doubly robust estimate, with no checks."""
-    episodes, data = reweighted(task, data, policy, propensity), data.without_junk()
+    episodes = reweighted(task, data, policy, propensity, may_end_early(task, data, pooled=False))
+    data = data.without_junk()
     step = jnp.indices(data.action.T.shape)[0]
     places = Places(step.ravel(), *(jax.lax.collapse(x.swapaxes(0, 1), 0, 2) for x in (data.state, data.action)))
     taken, v = values_at(places, task, data, policy, estimator)
@@ -89,7 +91,7 @@ def checked_propensity(propensity: ArrayLike, task: Task, data: Dataset) -> Any:
     return chance if isinstance(status, int) else jnp.where(status == 0, chance, jnp.nan)
 
 
-def reweighted(task: Task, data: Dataset, policy: Any, propensity: Array) -> Reweighted:
+def reweighted(task: Task, data: Dataset, policy: Any, propensity: Array, may_end: Any = True) -> Reweighted:
     is_sound, data, steps = data.check(task) == 0, data.without_junk(), data.action.shape[1]
     ends = jnp.zeros(data.action.shape, bool) if data.terminated is None else data.terminated
     table = None if task.is_continuous else advised_table(policy)[:steps]
@@ -114,7 +116,7 @@ def reweighted(task: Task, data: Dataset, policy: Any, propensity: Array) -> Rew
     )
     is_followed, has_ended = _one_longer(is_followed), jnp.vstack([has_ended, last[2]])
 
-    low = (task.value_range()[0] * jnp.append(task.discounts, 0))[: steps + 1]
+    low = (task.value_range(may_end)[0] * jnp.append(task.discounts, 0))[: steps + 1]
     paid = _one_longer(data.reward.T * task.discounts[:steps, None]) * is_followed
     excess = jnp.where(is_followed | has_ended, paid + jnp.diff(low, append=0.0)[:, None], 0)
     low = jnp.where(is_sound & ~jnp.isnan(scale).any(), low, jnp.nan)
