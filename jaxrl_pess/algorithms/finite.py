@@ -23,7 +23,8 @@ from jaxrl_pess.ops.induction import backward_induction
 
 def iterate_on_states(setup: Setup, task: Task, data: Dataset) -> Solution:
     method, estimator, frames = setup.method, setup.estimator, Frames.of(task, data, setup.pooled, setup.is_literal)
-    known_rewards = None if frames.with_rewards or task.rewards is None else task.rewards - frames.of_rewards.origin
+    origin = frames.of_rewards.origin
+    known_rewards = None if origin is None or task.rewards is None else task.rewards - origin
     counted = not isinstance(estimator, Table)  # the table's `fit` ignores the counts
     experience = arrange(task, frames.measured(data), pooled=setup.pooled, counted=counted)
     ridge = setup.ridge if setup.is_literal else setup.ridge * estimator.ridge_scale()

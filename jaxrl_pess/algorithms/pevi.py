@@ -75,8 +75,6 @@ class PEVI(_Penalised):
         ridge: The ridge, in units of the largest ‖φ‖², or with continuous states of its mean over the log.
     """
 
-    penalty: Elliptical  # pyright: ignore[reportIncompatibleVariableOverride]
-
     def __init__(self, estimator: Estimator | None = None, *, beta: Any = 1.0, ridge: Any = 1.0) -> None:
         self.estimator, self.penalty, self.ridge = estimator, Elliptical(beta), inputs.as_scalar("ridge", ridge)
         self.check_settings()
@@ -114,6 +112,7 @@ class PEVI(_Penalised):
         spread = estimate.spread(step.low, step.high)
         penalty = math.sqrt(math.log(step.task.num_actions)) * spread * self.penalty(step)
         if step.centre is not None:
+            assert isinstance(self.penalty, Elliptical)
             # With little data the estimate is mostly the mean target, which is no evidence about this pair.
             penalty += self.penalty.beta * step.centre / (1 + estimate.coverage) ** 2
         if step.magnitude is not None:
