@@ -255,6 +255,14 @@ def test_a_line_is_chosen_unless_a_kernel_is_clearly_better(rng):
     assert chosen(np.cos(1.5 * x) + 0.5 * noise) == chosen(1e9 + np.cos(1.5 * x) + 0.5 * noise) == "kernel"
 
 
+def test_logs_of_like_size_share_the_programs_that_choose(rng, compilations):
+    log = jp.read_log(as_table(sign_log(rng, 1000, 1, 4)))
+    choose(log, 1.0, "auto", "auto")
+    compilations.clear()
+    choose(log.only(np.arange(1000) < 983), 1.0, "auto", "auto")
+    assert not compilations
+
+
 def test_a_flag_at_the_horizon_is_not_pooled_as_an_early_ending(rng):
     log = sign_log(rng)
     read = jp.read_log(as_table(log | {"reward": log["reward"] + 1000}, done=np.tile([0, 1], (200, 1))))

@@ -187,4 +187,4 @@ def _build(given: dict[str, Any], timed: bool) -> Dataset:
     columns = {name: inputs.as_indices(name, given[name]) for name in given.keys() - numbers - {"terminated"}}
     columns |= {name: inputs.as_floats(name, given[name]) for name in given.keys() & numbers}
     columns |= {name: given[name] != 0 for name in given.keys() & {"terminated"}}
-    return Dataset(**jax.tree.map(jnp.asarray, columns), timed=timed)
+    return Dataset(**jax.tree.map(inputs.to_device, columns), timed=timed)

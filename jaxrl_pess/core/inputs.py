@@ -59,6 +59,11 @@ def as_indices(name: str, x: Any) -> Any:
     return array.__array_namespace__().where((narrow == array) & (narrow < _LARGEST_INDEX), narrow, np.int32(-1))
 
 
+def to_device(array: Any) -> Any:
+    """Like `jnp.asarray`, which compiles a program for each new shape. It too copies, as the caller may write later."""
+    return array if is_traced(array) else jax.device_put(np.array(array))
+
+
 def as_scalar(name: str, x: Any) -> Any:
     """Return a real setting as a Python float, so that 1 and 1.5 share a compiled program; tracers pass through."""
     value = as_floats(name, x) if is_traced(x) else as_numbers(name, x)

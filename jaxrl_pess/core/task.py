@@ -187,7 +187,7 @@ def _read_starts(initial: ArrayLike) -> Array:
     if starts.ndim != 2 or 0 in starts.shape:
         raise InputError(f"initial has shape {starts.shape}; with continuous states, give start states [n, dim].")
     require(abs(starts) < math.inf, Status.BAD_INDEX, lambda row, _: f"Start state {row} is not finite. Correct it.")
-    return jnp.asarray(starts)
+    return inputs.to_device(starts)
 
 
 def check_feasible(feasible: Any) -> Any:
