@@ -20,7 +20,7 @@ def main() -> int:
     add("--jobs", nargs="+", default=groups, metavar="NAME", help=f"jobs, or groups of them: {', '.join(groups)}")
     add("--sizes", nargs="*", choices=(sizes := ["small", "medium", "large"]), default=sizes, help="the fixed shapes")
     add("--drawn", type=int, default=1, help="random shapes for each job")
-    add("--seed", type=int, default=0, help="draws the random shapes")
+    add("--seed", type=int, default=0, help="draws the random shapes, or the logs")
     add("--batches", nargs="+", type=int, default=[1000], help="batch sizes, each cut to what takes seconds")
     add("--bits", nargs="+", type=int, choices=[32, 64], default=[32], help="the precisions")
     add("--short", action="store_true", help="one shape of the main jobs, at a batch that fills a GPU")
@@ -33,7 +33,9 @@ def main() -> int:
         "algorithm", nargs="?", choices=["pevi", "pspo"]
     )
     other("classes", help="score every algorithm on every model class")
-    other("bounds", help="count how often `fit`'s bound holds").add_argument("--logs", type=int, default=500)
+    bounds = other("bounds", help="count how often `fit`'s bound and verdict are right")
+    bounds.add_argument("names", nargs="*", help="designs or problems; by default, all")
+    bounds.add_argument("--logs", type=int, default=200)
     options = parser.parse_args()
     if min(options.batches) < 1:
         parser.error("a batch has at least 1 dataset")
@@ -55,7 +57,7 @@ def main() -> int:
         case "classes":
             _classes()
         case "bounds":
-            _bounds(options.logs)
+            _bounds(options.names, options.logs, options.seed)
         case _:
             shapes = options.sizes, options.drawn, options.seed
             return not matrix.run(options.out, matrix.chosen(options.jobs), *shapes, options.batches, options.bits)
@@ -71,12 +73,11 @@ def _commands(parts: list[str]) -> None:
         print(f"{name}: {value:,.3g} {unit}" + (f", peak memory {megabytes:,.0f} MB" if megabytes else ""), flush=True)
 
 
-def _bounds(logs: int) -> None:
+def _bounds(names: list[str], logs: int, seed: int) -> None:
     from benchmarks import bounds
 
-    print(f"{'problem':28}{'episodes':>9}{'holds':>8}{'shown better':>14}{'wrongly':>9}{'truth - bound':>15}")
-    for name, episodes, (holds, shown, wrongly, slack) in bounds.table(logs):
-        print(f"{name:28}{episodes:9,}{holds:8.1%}{shown:14.1%}{wrongly:9.1%}{slack:15.3f}", flush=True)
+    for line in bounds.report(names, logs, seed):
+        print(line, flush=True)
 
 
 def _scale() -> None:

@@ -1,13 +1,20 @@
 """How often the bound and the verdict of `jp.fit` are right, over many simulated logs."""
 
+import multiprocessing
+import os
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 import jaxrl_pess as jp
-from benchmarks import quality
+from benchmarks import designs, quality, verdicts
+from benchmarks.verdicts import Outcome
+from jaxrl_pess.ops.cores import core_count
 
 
 class Problem(NamedTuple):
@@ -49,35 +56,53 @@ PROBLEMS: dict[str, Callable[[], Problem]] = {
 }
 
 
-class Record(NamedTuple):
-    """Shares of the logs, and the mean distance from the bound up to the truth."""
-
-    holds: float
-    shown_better: float
-    wrongly_shown: float
-    slack: float
-
-
-def record(problem: Problem, logs: int) -> Record:
-    env, logger, episodes, estimator = problem
-    logged, outcomes = _value(env, logger), []
-    for key in jp.keys(0, logs):
-        fitted = jp.fit(jp.Log.from_dataset(env.task, jp.collect(key, env, logger, episodes)), estimator=estimator)
-        value, bound, is_shown = (
-            _value(env, fitted.advisor.policy),
-            *map(fitted.summary.get, ("lower_bound", "shown_better")),
-        )
-        outcomes.append((bound <= value + 1e-6, is_shown, is_shown and value <= logged + 1e-6, value - bound))
-    return Record(*np.mean(outcomes, axis=0))
+def problem_outcome(name: str, number: int, seed: int) -> Outcome:
+    env, logger, episodes, estimator = _problem(name)
+    data = jp.collect(jp.keys(seed, 1, start=number)[0], env, logger, episodes)
+    fitted = jp.fit(jp.Log.from_dataset(env.task, data), estimator=estimator)
+    logged = _logged_value(name)
+    return Outcome.of(fitted.summary, logged, _value(env, fitted.advisor.policy, logger) - logged)
 
 
-def _value(env: Any, policy: Any) -> float:
+@cache
+def _problem(name: str) -> Problem:
+    return PROBLEMS[name]()
+
+
+@cache
+def _logged_value(name: str) -> float:
+    env, logger, _, _ = _problem(name)
+    return float(jp.evaluate(env, logger) if isinstance(env, jp.MDP) else env.value(1.0))
+
+
+def _value(env: Any, policy: Any, logger: Any) -> float:
+    """Where the policy has no advice, the logger acts."""
     if isinstance(env, jp.MDP):
-        return float(jp.evaluate(env, policy))
-    return float(jp.rollout(jax.random.key(0), env, policy, 50_000).value)
+        return float(jp.evaluate(env, policy.or_else(logger)))
+    return float(jp.rollout(jax.random.key(0), env, jax.tree_util.Partial(_or_else, policy, logger), 20_000).value)
 
 
-def table(logs: int) -> Iterator[tuple[str, int, Record]]:
-    for name, build in PROBLEMS.items():
-        problem = build()
-        yield name, problem.episodes, record(problem, logs)
+def _or_else(policy: Any, logger: Any, step: jax.Array, state: jax.Array) -> jax.Array:
+    advice = policy.advice(step, state)
+    return jnp.where(advice.any(), advice, logger(step, state))
+
+
+def report(names: list[str], logs: int, seed: int) -> Iterator[str]:
+    """Yield a line for each design and problem, from a process on each core."""
+    if unknown := set(names) - designs.ALL.keys() - PROBLEMS.keys():
+        raise SystemExit(f"There is no design {min(unknown)!r}. They are: {'; '.join([*designs.ALL, *PROBLEMS])}.")
+    yield f"{'':28}{'bounded':>8}{'holds':>8}{'of gain':>8}{'shown':>8}{'wrongly':>8}{'true gain':>10}"
+    os.environ["OMP_NUM_THREADS"] = "1"
+    with ProcessPoolExecutor(core_count(), multiprocessing.get_context("spawn")) as pool:
+
+        def mean(function: Callable[[str, int, int], Any], name: str) -> np.ndarray:
+            return np.mean(list(pool.map(partial(function, name, seed=seed), range(logs))), axis=0)
+
+        for name in names or [*designs.ALL, *PROBLEMS]:
+            *shares, gain = mean(problem_outcome if name in PROBLEMS else verdicts.outcome, name)
+            line = f"{name:28}{''.join(f'{share:8.1%}' for share in shares)}{gain:10.3f}"
+            if name in designs.ANSWERS:
+                line += f"   given {designs.ANSWERS[name]}; without, shown {mean(verdicts.is_shown_unasked, name):.1%}"
+            if name in designs.GAINS:
+                line += "   scikit-learn: shown {:.1%}, true gain {:.3f}".format(*mean(verdicts.peer_outcome, name))
+            yield line

@@ -10,7 +10,9 @@ from typer.testing import CliRunner
 
 import jaxrl_pess as jp
 from jaxrl_pess.cli.main import app
-from jaxrl_pess.fitting import evidence, learning, splitting
+from jaxrl_pess.fitting import arrays, learning, splitting
+from jaxrl_pess.fitting.verdict.finding import Split
+from jaxrl_pess.fitting.verdict.markov import MarkovModel
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
 FORMULA, SCRIPT = "=1+1", "<script>alert(1)</script>"
@@ -76,7 +78,7 @@ def test_the_bound_is_about_the_policy_that_is_written(clinic):
         table[int(row["step"]), states.index(row["state"].lstrip("'")), actions.index(row["action"].lstrip("'"))] = 1
     value = float(jp.evaluate(mdp, table))
     assert summary["logged_return"] < summary["lower_bound"] < value and summary["verdict"] == "shown better"
-    assert_allclose(list(summary["estimates"].values()), [value] * 3, rtol=0.15)
+    assert_allclose(summary["held_out_estimate"], value, rtol=0.05)
     assert_allclose(summary["logged_return"], jp.evaluate(mdp, jp.envs.uniform(mdp)), rtol=0.03)
     assert (summary["fitted_episodes"], summary["held_out_episodes"], summary["transitions"]) == (1000, 1000, 6000)
 
@@ -86,12 +88,13 @@ def test_the_policy_does_not_depend_on_held_out_episodes(clinic):
     held = splitting.held_out(log, 0.5, 0)
     log.reward[np.repeat(held, log.lengths)] = 0
     summary = jp.fit(log).summary
-    assert (summary["value"], summary["lower_bound"], summary["verdict"]) == (clinic[1]["value"], 0, "not shown")
+    assert (summary["value"], summary["verdict"]) == (clinic[1]["value"], "not shown") and not summary["lower_bound"]
 
 
 def test_a_proved_bound_is_lower_and_beta_can_be_chosen(clinic):
     for propensity in ("propensity", "none"):
-        summary = jp.fit(clinic[0] / "log.csv", bound="proved", propensity=propensity, beta="auto").summary
+        options = {"bound": "proved", "reward_range": (0, 1), "propensity": propensity, "beta": "auto"}
+        summary = jp.fit(clinic[0] / "log.csv", **options).summary
         assert summary["bound_kind"] == "proved" and 0.3 < summary["lower_bound"] < clinic[1]["lower_bound"]
         assert f"chose β = {summary['beta']:g}" in summary["inferred"][-1]
 
@@ -103,7 +106,7 @@ def test_the_baselines_are_the_library_s(clinic):
     for algorithm, value in ((jp.PEVI(), summary["value"]), (jp.PlugIn(), summary["plug_in"]["value"])):
         assert_allclose(jp.solve(algorithm, log.task(), log.dataset()).value, value, rtol=1e-5)
     cloned = jp.solve(jp.BehaviourCloning(), log.task(), log.dataset()).policy
-    assert_allclose(learning.cloning(learning.pair_counts(log, stationary=True)).table, cloned.table[:1], rtol=1e-5)
+    assert_allclose(learning.cloning(arrays.pair_counts(log, stationary=True)).table, cloned.table[:1], rtol=1e-5)
 
 
 def test_labels_stay_text(clinic):
@@ -212,7 +215,7 @@ def test_the_rest_of_a_rare_cut_episode_counts_at_its_most(rng):
     """Rewards are 0 or 1, and the last of 200 episodes lacks its second step."""
     rows = {"episode": np.arange(399) // 2, "action": np.zeros(399), "reward": rng.integers(2, size=399)}
     log = jp.read_log(rows, short_episodes="cut")
-    found = evidence.Evidence(jax.random.key(0), log, 1.0, True, jp.estimators.Table())
+    found = MarkovModel(Split(log, log, log, 1.0, None, jp.estimators.Table(), True, 0), pools_steps=True)
     assert found.episodes.cut_at is None
     assert_allclose(np.mean(found.episodes.returns), (log.reward.sum() + 1) / 200, rtol=1e-6)
 

@@ -44,7 +44,7 @@ def test_importing_has_no_side_effects():
 import sys, jax
 before = dict(jax.config.values)
 import jaxrl_pess
-assert not {"duckdb", "typer", "matplotlib", "jinja2", "gymnasium", "numba"} & set(sys.modules)
+assert not {"duckdb", "typer", "matplotlib", "jinja2", "gymnasium", "numba", "sklearn"} & set(sys.modules)
 assert all(jax.config.values[name] == value for name, value in before.items())
 assert not jax.live_arrays()
 """)

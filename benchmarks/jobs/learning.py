@@ -69,9 +69,7 @@ def kernel_pevi(rng: Rng, B: int, rows: int, A: int, H: int, dim: int) -> Case:
     def peer(name: str, solve: Callable[..., np.ndarray]) -> Peer:
         return Peer(name, lambda n: np.array([solve(*log, LENGTHSCALE, BETA).mean() for log in folds[:n]]), False)
 
-    peers = [peer("NumPy", yardsticks.kernel_pevi_numpy)]
-    if find_spec("sklearn"):
-        peers.append(peer("scikit-learn", yardsticks.kernel_pevi_sklearn))
+    peers = [peer("NumPy", yardsticks.kernel_pevi_numpy), peer("scikit-learn", yardsticks.kernel_pevi_sklearn)]
     return Case(_on_continuous_logs(jp.PEVI.paper(kernel, beta=BETA), A), (states, action, reward), peers)
 
 

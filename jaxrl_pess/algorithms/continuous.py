@@ -99,8 +99,7 @@ class FittedPolicy(Module):
 
     def __call__(self, step: ArrayLike, state: ArrayLike) -> Float[Array, "... A"]:
         """Return the probability of each action."""
-        action = self.act(step, state)
-        return jnp.where(action[..., None] == FAILED, jnp.nan, jax.nn.one_hot(action, self.task.num_actions))
+        return self._chances(self.act(step, state))
 
     def act(self, step: ArrayLike, state: ArrayLike) -> Int[Array, "..."]:
         return self._choice(step, state).rule
@@ -112,8 +111,16 @@ class FittedPolicy(Module):
         """Say whether the log has any evidence about the state."""
         return self._choice(step, state).advised
 
+    def advice(self, step: ArrayLike, state: ArrayLike) -> Float[Array, "... A"]:
+        """Return the probability of each action, or all 0 where there is no advice."""
+        choice = self._choice(step, state)
+        return self._chances(choice.rule) * choice.advised[..., None]
+
     def unless_failed(self, ok: Bool[Array, ""]) -> "FittedPolicy":
         return replace(self, ok=self.ok & ok)
+
+    def _chances(self, action: Array) -> Array:
+        return jnp.where(action[..., None] == FAILED, jnp.nan, jax.nn.one_hot(action, self.task.num_actions))
 
     def _choice(self, step: ArrayLike, state: ArrayLike) -> Choice:
         index, states, _ = inputs.as_query(step, state, self.task.horizon, self.dimension)

@@ -43,4 +43,7 @@ def act(
         elif out is None:
             typer.echo(inert(target.read_bytes().decode()) if sys.stdout.isatty() else target.read_bytes(), nl=False)
     if silent := int(np.isnan(advice.probability).sum()):
-        typer.echo(f"No advice on {silent:,} of {len(advice.action):,} rows: the log held no evidence there.", err=True)
+        typer.echo(
+            f"No advice on {silent:,} of {len(advice.action):,} rows, where the log had too little. Do as before.",
+            err=True,
+        )

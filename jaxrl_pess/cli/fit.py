@@ -14,9 +14,10 @@ from jaxrl_pess.cli.options import AsJson, Columns, DecimalMark, Overwrite, Text
 from jaxrl_pess.cli.terminal import inert
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.fitting.choices import Dynamics, EstimatorName
-from jaxrl_pess.fitting.evidence import BoundKind
 from jaxrl_pess.fitting.learning import AlgorithmName
 from jaxrl_pess.fitting.result import FILES
+from jaxrl_pess.fitting.verdict.finding import BoundKind
+from jaxrl_pess.fitting.verdict.wording import described_columns
 from jaxrl_pess.io import read_log, read_mdp
 from jaxrl_pess.io.output import first_folder, new_folder
 from jaxrl_pess.io.reader import KnownModelError, ShortEpisodes
@@ -38,7 +39,7 @@ def fit(
     holdout: Annotated[
         float | None, typer.Option(help="The share of episodes kept for the bound; by default half.")
     ] = None,
-    bound: Annotated[BoundKind, typer.Option(help="A proved bound is much lower.")] = "approximate",
+    bound: Annotated[BoundKind, typer.Option(help="A proved one is far lower, and needs a range.")] = "approximate",
     seed: Annotated[int, typer.Option(help="Draws the split.")] = 0,
     overwrite: Overwrite = False,
     as_json: AsJson = False,
@@ -111,14 +112,20 @@ def _described(summary: dict[str, Any], out: Path) -> str:
     lines = [*summary["inferred"], "", f"Verdict: {summary['verdict']}. {summary['reason']}", ""]
     has_cuts, kind = summary["logged_value"] != summary["logged_return"], summary["value_kind"]
     figures = {
-        f"95% lower bound ({summary['bound_kind']})": summary["lower_bound"],
-        "held-out estimate": summary["held_out_estimate"],
+        "gain over the logged behaviour, estimated": summary["gain"]["estimate"],
+        f"gain, 95% lower bound ({summary['bound_kind']})": summary["gain"]["lower"],
+        "value, held-out estimate": summary["held_out_estimate"],
+        f"value, 95% lower bound ({summary['bound_kind']})": summary["lower_bound"],
         "logged return": summary["logged_return"],
         "logged return, with the rest of cut episodes": summary["logged_value"] if has_cuts else None,
-        "value (exact)" if kind == "exact" else f"value ({kind}, not a bound)": summary["value"],
+        "value (exact)" if kind == "exact" else f"value on the fitting rows ({kind}, not a bound)": summary["value"],
     }
     lines += [f"{number(value):>12}  {name}" for name, value in figures.items() if value is not None]
+    if summary["route"]:
+        lines += ["", f"Route: {summary['route']}. It rests on {described_columns(summary['rests_on'])}, and assumes:"]
+        lines += [f"- {assumption}" for assumption in summary["assumes"]]
     if usage := summary.get("on_the_log"):
         rows, departs, silent = map(count, usage.values())
         lines += ["", f"Of {rows} logged decisions, the policy changes {departs} and has no advice on {silent}."]
+        lines[-1] += " There, do as before." * bool(usage["no_advice"])
     return "\n".join([*lines, f"The advice is in {out / 'policy.csv'}; open {out / 'report.html'}"])

@@ -1,6 +1,7 @@
 """Policies over finitely many states."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -101,6 +102,20 @@ class Mixture(Module):
 
     def unless_failed(self, ok: Bool[Array, ""]) -> "Mixture":
         return Mixture(self.components.unless_failed(ok))
+
+
+def advised_chances(policy: Any, step: Any, states: Any) -> Float[Array, "m A"]:
+    """Return the probabilities of a policy on continuous states: all 0 where it has no advice."""
+    if hasattr(policy, "advice"):  # the same in one pass
+        return policy.advice(step, states)
+    if hasattr(policy, "advised"):
+        return policy(step, states) * policy.advised(step, states)[..., None]
+    return jax.vmap(partial(policy, step))(states).astype(float)
+
+
+def likeliest_or_drawn(chances: Float[Array, "... A"], key: Array | None) -> Int[Array, "..."]:
+    action = chances.argmax(axis=-1) if key is None else jax.random.categorical(key, jnp.log(chances))
+    return jnp.where(jnp.isnan(chances).any(axis=-1), FAILED, action)
 
 
 def _on_device(array: Any) -> Array:

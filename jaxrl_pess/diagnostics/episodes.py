@@ -24,6 +24,8 @@ class Episodes(NamedTuple):
     returns: Float[Array, " E"]
     cut_at: Places | None
     """Where each episode was cut, or the horizon as its step if it was not; None if none is known to be."""
+    unit: Int[Array, " E"] | None = None
+    """Episodes with the same number, from 0, are resampled together. By default each is by itself."""
 
     @staticmethod
     def of(task: Task, data: Dataset) -> "Episodes":

@@ -4,7 +4,6 @@ Whatever the log or the policy leaves open (a pair never logged, a state with no
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -18,10 +17,10 @@ from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.experience import arrange, is_pooled, map_steps, may_end_early
 from jaxrl_pess.core.interfaces import Estimate, Estimator
 from jaxrl_pess.core.module import replace
-from jaxrl_pess.core.policy import Policy
+from jaxrl_pess.core.policy import Policy, advised_chances
 from jaxrl_pess.core.status import InputError, first_cause
 from jaxrl_pess.core.task import Task
-from jaxrl_pess.diagnostics.policies import advised_chances, advised_table, checked_policy
+from jaxrl_pess.diagnostics.policies import advised_table, checked_policy
 from jaxrl_pess.estimators import Table
 from jaxrl_pess.estimators.base import View
 from jaxrl_pess.estimators.design import Design
@@ -36,7 +35,11 @@ Lowering = Callable[[Estimate, Float[Array, "S A"], Array, Array], Float[Array, 
 
 
 class Places(NamedTuple):
-    """Steps and states at which values are wanted, and actions if their Q values are too."""
+    """Steps and states at which values are wanted, and actions if their Q values are too.
+
+    With continuous states and steps that are not pooled, every place is valued at every step, unless they come as
+    [H, m], with those of step h in row h.
+    """
 
     step: Int[Array, " m"]
     state: Array
@@ -188,7 +191,7 @@ def _on_rows(
         asked = jnp.concatenate([rows.next_state[0], places.state])[None]
         chances = jax.vmap(lambda step: advised_chances(policy, step, asked[0]))(steps)
     else:
-        wanted = jnp.broadcast_to(places.state, (task.horizon, *places.state.shape))
+        wanted = jnp.broadcast_to(places.state, (task.horizon, *places.state.shape[-2:]))
         asked = jnp.concatenate([jnp.roll(rows.next_state, 1, axis=0), wanted], axis=1)
         chances = jax.lax.map(lambda at: advised_chances(policy, *at), (steps, asked))
 
@@ -197,6 +200,9 @@ def _on_rows(
 
     shared, count = arranged(*jax.tree.map(lambda x: x[0], (rows, asked))) if pooled else None, rows.action.shape[1]
 
+    def kept(new: Array, old: Array, step: Array) -> Array:
+        return jnp.where(places.step == step, new, old) if old.ndim == 1 else old.at[step].set(new)
+
     def backup(carry: tuple[Array, Values], per_step: Any) -> tuple[tuple[Array, Values], Any]:
         (next_values, found), (step, rows, asked, chances, low, high) = carry, per_step
         design, view, status = shared or arranged(rows, asked)
@@ -204,10 +210,11 @@ def _on_rows(
         centre = jnp.where(setting.is_centred, design.mean_of(excess), 0)
         estimate = design.regress(excess - centre).estimate(view)
         q, v = _follow(by_state(estimate, low + centre, len(asked)), chances, low, high)
-        here = Values(None if places.action is None else value_of(q[count:], places.action), v[count:])
-        return (v[:count], jax.tree.map(partial(jnp.where, places.step == step), here, found)), status
+        action = places.action if places.action is None or places.action.ndim == 1 else places.action[step]
+        here = Values(None if action is None else value_of(q[count:], action), v[count:])
+        return (v[:count], jax.tree.map(lambda new, old: kept(new, old, step), here, found)), status
 
-    blank = Values(None if places.action is None else jnp.zeros(len(places.step)), jnp.zeros(len(places.step)))
+    blank = Values(None if places.action is None else jnp.zeros(places.step.shape), jnp.zeros(places.step.shape))
     per_step = steps, rows, asked, chances, setting.low, setting.high
     (_, found), flags = backward_induction(backup, (jnp.zeros(count), blank), per_step, task.horizon)
     return found, flags.max()

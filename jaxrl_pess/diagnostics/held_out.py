@@ -81,6 +81,7 @@ def resample(
         random_bits(jax.random.fold_in(key, number), 1, len(episodes.weight) + 1)[0], task.discounts.dtype
     )
     times = jnp.where(number == 0, 1, (uniform[1:, None] > _POISSON_CDF[None]).sum(axis=1)).astype(float)
+    times = times if episodes.unit is None else times[episodes.unit]
     share = safe_divide(times * episodes.weight, matmul(times, episodes.weight))
     worst_rows = jnp.where(number == 0, 0, -jnp.log(uniform[0])) / (1 if task.stationary else task.horizon)
 

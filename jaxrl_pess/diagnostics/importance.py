@@ -13,11 +13,12 @@ from jaxrl_pess.core import inputs
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.experience import may_end_early
 from jaxrl_pess.core.interfaces import Estimator
+from jaxrl_pess.core.policy import advised_chances
 from jaxrl_pess.core.status import Status, require
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.diagnostics.episodes import check_episodes
 from jaxrl_pess.diagnostics.fitted_q import Places, values_at
-from jaxrl_pess.diagnostics.policies import advised_chances, advised_table, checked_policy
+from jaxrl_pess.diagnostics.policies import advised_table, checked_policy
 from jaxrl_pess.ops.arrays import lookup, safe_divide, sum_along
 from jaxrl_pess.ops.induction import scan_steps, value_of
 
@@ -54,7 +55,7 @@ def doubly_robust(
 ) -> Float[Array, ""]:
     """Like `weighted_importance_sampling`, with fitted Q values from the same log taken out to lower its variance."""
     given = checked_policy(policy, task, data), checked_propensity(propensity, task, data)
-    return both_estimates(task, data, *given, estimator)[1]
+    return _both_estimates(task, data, *given, estimator)[1]
 
 
 @jax.jit
@@ -63,7 +64,7 @@ def _weighted(task: Task, data: Dataset, policy: Any, propensity: Array) -> Arra
 
 
 @jax.jit
-def both_estimates(task: Task, data: Dataset, policy: Any, propensity: Any, estimator: Any) -> tuple[Array, Array]:
+def _both_estimates(task: Task, data: Dataset, policy: Any, propensity: Any, estimator: Any) -> tuple[Array, Array]:
     """Return the weighted and the doubly robust estimate, with no checks."""
     episodes = reweighted(task, data, policy, propensity, may_end_early(task, data, pooled=False))
     data = data.without_junk()

@@ -1,9 +1,7 @@
 """A policy of any kind as off-policy estimates take it: checked, and all 0 where it has no advice."""
 
-from functools import partial
 from typing import Any
 
-import jax
 from jaxtyping import Array, Float
 
 from jaxrl_pess.core.dataset import Dataset
@@ -24,13 +22,6 @@ def checked_policy(policy: Any, task: Task, data: Dataset) -> Any:
 
 def _failed_unless(policy: Policy, ok: Any) -> Policy:
     return replace(policy.unless_failed(ok), advised=policy.advised)
-
-
-def advised_chances(policy: Any, step: Any, states: Array) -> Float[Array, "m A"]:
-    """Return the probabilities of a policy on continuous states: all 0 where it has no advice."""
-    if hasattr(policy, "advised"):
-        return policy(step, states) * policy.advised(step, states)[:, None]
-    return jax.vmap(partial(policy, step))(states).astype(float)
 
 
 def advised_table(policy: Policy) -> Float[Array, "... S A"]:

@@ -16,9 +16,11 @@ from jaxrl_pess.io.log import Log
 _MOST_ROUNDED_TABLE_ROWS, _MOST_ROUNDED_VECTOR_ROWS = 2**17, 2**13
 
 
-def episodes_of(log: Log, task: Task) -> Episodes:
+def episodes_of(log: Log, task: Task, weight: np.ndarray | None = None) -> Episodes:
     """Like `Episodes.of`, but if the task is stationary the rows stay loose: unpadded, and past the horizon too."""
     rows, count = log.arrays(by_step=not task.stationary), len(log.lengths)
+    if weight is not None:
+        rows = replace(rows, weight=weight[:, None] if task.stationary else log.padded(weight))
     of_row = (log.episode if task.stationary else np.arange(count, dtype=np.int32))[:, None]
     if task.stationary and len(log) <= (_MOST_ROUNDED_VECTOR_ROWS if task.is_continuous else _MOST_ROUNDED_TABLE_ROWS):
         rows, of_row = _rounded_up(rows, of_row)
@@ -35,7 +37,8 @@ def _rounded_up(rows: Dataset, of_row: np.ndarray) -> tuple[Dataset, np.ndarray]
     real = np.minimum(index, len(of_row) - 1)
     names = [x for x in ("state", "action", "reward", "next_state", "terminated") if getattr(rows, x) is not None]
     columns = {name: np.asarray(getattr(rows, name))[real] for name in names}
-    return replace(rows, **columns, weight=1.0 * (index == real)[:, None]), of_row[real]
+    weight = 1.0 if rows.weight is None else np.asarray(rows.weight)[real]
+    return replace(rows, **columns, weight=weight * (index == real)[:, None]), of_row[real]
 
 
 def sample_of(log: Log, most_rows: int, padded: bool = False) -> Log:
@@ -47,3 +50,16 @@ def sample_of(log: Log, most_rows: int, padded: bool = False) -> Log:
     kept = np.zeros(count, bool)
     kept[np.linspace(0, count - 1, max(count * most_rows // rows, 10)).astype(int)] = True
     return log.only(kept)
+
+
+def pair_counts(log: Log, stationary: bool) -> np.ndarray:
+    """Return how many rows each pair has [1 or H, S, A]."""
+    shape = 1 if stationary else log.horizon, log.num_states + log.has_extra_state, len(log.labels.actions)
+    step = np.zeros(len(log), np.int64) if stationary else log.step.astype(np.int64)
+    cell = (step * shape[1] + log.state) * shape[2] + log.action
+    return np.bincount(cell[step < shape[0]], minlength=np.prod(shape)).reshape(shape)
+
+
+def rows_by_step(log: Log) -> list[np.ndarray]:
+    """Return the numbers of each step's rows."""
+    return np.split(np.argsort(log.step, kind="stable"), np.cumsum(np.bincount(log.step))[:-1])

@@ -14,13 +14,13 @@ from jaxrl_pess.algorithms.solve import solve
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.interfaces import Algorithm, Estimator
 from jaxrl_pess.core.module import assemble, replace
-from jaxrl_pess.core.policy import Policy
+from jaxrl_pess.core.policy import Mixture, Policy
 from jaxrl_pess.core.solution import Solution
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.diagnostics.held_out import TOGETHER
 from jaxrl_pess.estimators import Table
-from jaxrl_pess.io.log import Log
+from jaxrl_pess.fitting.habits import shares
 from jaxrl_pess.ops import batch
 
 AlgorithmName = Literal["pevi", "pspo", "cppo", "plug-in"]
@@ -48,8 +48,10 @@ def learn(
     else:
         method = algorithm if isinstance(algorithm, Algorithm) else PSPO() if algorithm == "pspo" else CPPO()
         solution = jax.device_get(solve(method, task, rows, key=key)).check()
-        if not hasattr(solution.policy, "advised"):
+        if isinstance(solution.policy, Mixture):
             raise InputError("A mixture of policies cannot be written as advice. Leave out `mixture`.")
+        if not hasattr(solution.policy, "advised"):
+            raise InputError("The algorithm's policy must say where it has advice: give it a method `advised`.")
         chosen = replace(solution, policy=_trimmed(solution.policy))
     return Learned(chosen, swept, betas)
 
@@ -74,19 +76,10 @@ def _trimmed(policy: Any) -> Any:
         return policy
     table = np.asarray(policy.probabilities)
     table = table * (table >= np.minimum(_LEAST_PROBABILITY, table.max(axis=-1, keepdims=True)))
-    return replace(policy, probabilities=table / table.sum(axis=-1, keepdims=True))
-
-
-def pair_counts(log: Log, stationary: bool) -> np.ndarray:
-    """Return how many rows each pair has [1 or H, S, A]."""
-    shape = 1 if stationary else log.horizon, log.num_states + log.has_extra_state, len(log.labels.actions)
-    step = np.zeros(len(log), np.int64) if stationary else log.step.astype(np.int64)
-    cell = (step * shape[1] + log.state) * shape[2] + log.action
-    return np.bincount(cell[step < shape[0]], minlength=np.prod(shape)).reshape(shape)
+    return replace(policy, probabilities=shares(table))
 
 
 def cloning(counts: np.ndarray) -> Policy:
     """Return the policy of `BehaviourCloning`, from counts that are at hand, which saves compiling its solve."""
-    total = counts.sum(axis=-1, keepdims=True)
-    table = counts / np.maximum(total, 1)
-    return assemble(Policy, probabilities=table, actions=None, advised=total[..., 0] > 0, num_actions=table.shape[-1])
+    table, advised = shares(counts), counts.any(axis=-1)
+    return assemble(Policy, probabilities=table, actions=None, advised=advised, num_actions=table.shape[-1])

@@ -6,17 +6,23 @@ from typing import Any, Literal
 
 import jax
 import numpy as np
-from jaxtyping import Array
 
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.interfaces import Algorithm, Estimator
+from jaxrl_pess.core.module import replace
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.fitting import policy_table, splitting, summary, usage
-from jaxrl_pess.fitting.arrays import episodes_of
+from jaxrl_pess.fitting.arrays import episodes_of, pair_counts
 from jaxrl_pess.fitting.choices import Choice, Dynamics, EstimatorName, choose, choose_beta
-from jaxrl_pess.fitting.evidence import BoundKind, Evidence
-from jaxrl_pess.fitting.learning import AlgorithmName, Learned, learn, pair_counts
+from jaxrl_pess.fitting.habits import habits_of
+from jaxrl_pess.fitting.learning import AlgorithmName, Learned, cloning, learn
+from jaxrl_pess.fitting.origin import Origin
 from jaxrl_pess.fitting.result import Fitted
+from jaxrl_pess.fitting.verdict.balancing import balancing_weights
+from jaxrl_pess.fitting.verdict.finding import BoundKind, Finding, Split, WithheldError
+from jaxrl_pess.fitting.verdict.propensities import with_checked_propensities
+from jaxrl_pess.fitting.verdict.routes import Candidates, judge
+from jaxrl_pess.fitting.verdict.units import with_unit
 from jaxrl_pess.io import Advisor, Log, read_log
 
 Beta = float | Literal["auto"]
@@ -36,7 +42,7 @@ def fit(
     seed: int = 0,
     **reading: Any,
 ) -> Fitted:
-    """Fit a policy on some of a log's episodes, and bound its value on the others, as `jaxrl-pess fit` does.
+    """Fit a policy on some of a log's episodes, and bound its gain on the others, as `jaxrl-pess fit` does.
 
     Args:
         log: A `Log`, or anything that `read_log` takes, with its options as `reading`.
@@ -46,6 +52,10 @@ def fit(
         holdout: The share of episodes kept for the bound: by default half, or for the plug-in none.
     """
     inputs.check_choices(fit, locals())
+    for name, given, kind in (("algorithm", algorithm, Algorithm), ("estimator", estimator, Estimator)):
+        if not isinstance(given, str | kind):
+            remedy = f"call it, as in {given.__name__}()" if isinstance(given, type) else f"give a name or an {name}"
+            raise InputError(f"{name} is {given!r}; {remedy}.")
     if isinstance(log, Log) and reading:
         raise InputError(f"{min(reading)} is an option of read_log, and this log has been read already.")
     share = inputs.as_share("holdout", 0.5 * (algorithm != "plug-in") if holdout is None else holdout)
@@ -59,20 +69,32 @@ def fit(
     log = log if isinstance(log, Log) else read_log(log, **reading)
     _check_size(log, as_table=log.vectors is None)
 
-    log = splitting.in_own_order(log)
-    is_held = splitting.held_out(log, share, seed)
-    fitting = log.only(~is_held) if is_held.any() else log
-    choice = choose(fitting, discount, estimator, dynamics)
-    log, fitting = choice.view(log), choice.view(fitting)
+    if bound == "proved" and not log.is_range_given:
+        raise InputError(
+            "A proved bound needs the least and the most that a step can pay, which a log cannot show. "
+            "Give --reward-range, or --bound approximate."
+        )
+
+    log = with_unit(splitting.in_own_order(log))
+    # Only the library's own methods are sure not to depend on where a measurement's zero lies.
+    may_move = log.vectors is not None and isinstance(algorithm, str) and isinstance(estimator, str)
+    origin, is_held = Origin.of(log, discount) if may_move else Origin(), splitting.held_out(log, share, seed)
+    choice = choose(origin.subtracted_from(log.only(~is_held) if is_held.any() else log), discount, estimator, dynamics)
+    log, origin = choice.view(log), Origin() if choice.on_labels else origin
     _check_size(log, as_table=choice.on_labels)
     if bound == "proved" and not choice.on_labels and log.propensity is None:
         raise InputError(
             "With continuous states a proved bound needs propensities. Give --propensity, or --bound approximate."
         )
-    held = log.only(is_held) if is_held.any() else None
+    whole = origin.subtracted_from(log)
+    fitting, held = (whole.only(~is_held), whole.only(is_held)) if is_held.any() else (whole, whole)
+    split = Split(whole, fitting, held, discount, habits_of(fitting), choice.estimator, choice.pools_evidence, seed)
+    split, note, refusal = with_checked_propensities(split)
+    refusal = refusal if is_held.any() else splitting.why_none_is_held(log, share)
+    notes = (*log.notes, *choice.notes, *filter(None, [note]))
     # A table is cheap in float64, where sums of any size are safe. A policy on features keeps the caller's precision.
     with jax.enable_x64(choice.on_labels or jax.config.read("jax_enable_x64")):
-        return _Fit(log, fitting, held, choice, discount, jax.random.key(seed)).run(algorithm, beta, bound, share)
+        return _Fit(log, origin, choice, split, refusal, notes).run(algorithm, beta, bound)
 
 
 def _check_size(log: Log, as_table: bool) -> None:
@@ -87,58 +109,72 @@ def _check_size(log: Log, as_table: bool) -> None:
 
 @dataclass(frozen=True)
 class _Fit:
-    """A log that has been split, and the choices made on its fitting part."""
+    """A log in its own units, its parts as measured from `origin`, and the choices made on the fitting one."""
 
     log: Log
-    fitting: Log
-    held: Log | None
+    origin: Origin
     choice: Choice
-    discount: float
-    key: Array
+    split: Split
+    refusal: str | None
+    """Why there can be no verdict, if that is known already."""
+    notes: tuple[str, ...]
 
-    def run(self, algorithm: AlgorithmName | Algorithm, beta: Beta, bound: BoundKind, share: float) -> Fitted:
-        log, choice = self.log, self.choice
+    def run(self, algorithm: AlgorithmName | Algorithm, beta: Beta, bound: BoundKind) -> Fitted:
+        log, choice, split = self.log, self.choice, self.split
         beta, learned, beta_notes = self.learn(algorithm, beta)
-        policy, notes = learned.chosen.policy, [*log.notes, *choice.notes, *beta_notes]
-        counts = pair_counts(self.fitting, choice.stationary) if choice.on_labels else None
-        followed, logged_return = usage.follow(policy, log), float(log.returns(self.discount).mean())
-        if self.held is None:
-            evidence, verdict = None, {"reason": splitting.why_none_is_held(log, share)}
+        counts = pair_counts(split.fitting, choice.stationary) if choice.on_labels else None
+        logged_return, notes, rivals = float(log.returns(split.discount).mean()), [*self.notes, *beta_notes], []
+        try:
+            found = self.weigh(learned, counts, bound)
+        except WithheldError as withheld:
+            verdict = {"reason": str(withheld)}
         else:
-            evidence = Evidence(self.key, self.held, self.discount, choice.pools_evidence, choice.estimator)
-            verdict = summary.verdict(evidence, policy, bound, logged_return)
-            if choice.stationary and not choice.pools_evidence:
-                notes.append("The dynamics do vary a little by step, so the bound treats each step apart.")
+            verdict, rivals = summary.verdict(found, log, bound, logged_return), found.rivals
+            if found.route == "Markov model" and choice.stationary and not found.pools_steps:
+                notes.append("The dynamics or the logger vary by step, so the bound treats each step apart.")
 
-        record = summary.blank(log.labels, log.horizon, self.discount, learned.chosen) | {
-            **verdict,
+        chosen = self.origin.restored_to(learned.chosen)
+        followed = usage.follow(chosen.policy, log)
+        record = summary.blank(log.labels, log.horizon, split.discount, chosen) | {
             "algorithm": algorithm if isinstance(algorithm, str) else type(algorithm).__name__,
             "logged_return": logged_return,
             "episodes": len(log.lengths),
             "transitions": len(log),
-            "fitted_episodes": len(self.fitting.lengths),
-            "held_out_episodes": len(evidence.log.lengths) if evidence else 0,
+            "fitted_episodes": len(split.fitting.lengths),
+            "held_out_episodes": len(log.lengths) - len(split.fitting.lengths),
+            **verdict,
             "reward_range": list(log.reward_range),
             "dynamics": "stationary" if choice.stationary else "per-step",
             "estimator": choice.name,
             "beta": beta if algorithm == "pevi" else None,
             "on_the_log": usage.tally(followed, log),
-            **summary.comparisons(log, learned, counts, evidence),
+            **summary.comparisons(split.whole, learned, rivals, self.origin.values[0]),
             "inferred": notes,
         }
 
         def details() -> tuple[dict[str, Any], dict[str, Any]]:
             if counts is None:
-                return policy_table.on_examples(policy, log), usage.maps(followed, log)
-            columns = policy_table.on_states(policy, np.asarray(learned.chosen.v), counts, log.labels)
-            return columns, usage.maps(followed, log)
+                return policy_table.on_examples(chosen.policy, log), usage.maps(followed, log)
+            return policy_table.on_states(chosen.policy, chosen.v, counts, log.labels), usage.maps(followed, log)
 
-        return Fitted(Advisor(policy, log.labels), record, details)
+        return Fitted(Advisor(chosen.policy, log.labels), record, details)
 
     def learn(self, algorithm: AlgorithmName | Algorithm, beta: Beta) -> tuple[float, Learned, list[str]]:
         """Return β, the policies, and how β was chosen."""
-        task, estimator, notes = self.fitting.task(self.discount, self.choice.stationary), self.choice.estimator, []
-        episodes = episodes_of(self.fitting.completed(task.stationary), task)
+        split, fitting, notes = self.split, self.split.fitting, []
+        task = fitting.task(split.discount, self.choice.stationary)
+        episodes = episodes_of(fitting.completed(task.stationary), task, balancing_weights(fitting))
         if beta == "auto":
-            beta, *notes = choose_beta(task, episodes, estimator)
-        return float(beta), learn(self.key, task, episodes.rows, algorithm, estimator, float(beta)), notes
+            beta, *notes = choose_beta(task, episodes, split.estimator)
+        learned = learn(jax.random.key(split.seed), task, episodes.rows, algorithm, split.estimator, float(beta))
+        chosen, *swept = (replace(x, policy=split.habits.guard(x.policy)) for x in (learned.chosen, *learned.swept))
+        return float(beta), Learned(chosen, swept, learned.betas), notes
+
+    def weigh(self, learned: Learned, counts: np.ndarray | None, bound: BoundKind) -> Finding:
+        if self.refusal:
+            raise WithheldError(self.refusal)
+        rivals, values = [solution.policy for solution in learned.swept], None
+        if counts is not None:
+            rivals, values = [*rivals, self.split.habits.guard(cloning(counts))], np.asarray(learned.swept[0].v)
+        found = judge(self.split, Candidates(learned.chosen.policy, rivals, values), bound)
+        return found.raised_by(float(self.origin.values[0]))

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxrl_pess.core.guarded import Guarded
 from jaxrl_pess.core.policy import Policy
 from jaxrl_pess.io.labels import Labels
 from jaxrl_pess.io.log import Log
@@ -13,9 +14,10 @@ from jaxrl_pess.io.rowwise import at_steps, probabilities_at
 _MOST_EXAMPLES = 10_000
 
 
-def on_states(policy: Policy, values: np.ndarray, counts: np.ndarray | None, labels: Labels) -> dict[str, Any]:
+def on_states(policy: Policy, values: Any, counts: np.ndarray | None, labels: Labels) -> dict[str, Any]:
     """Return a row for each step and state, and one more for each further action that a randomised policy takes."""
     names = labels.state_names()
+    values = np.full(np.asarray(policy.advised).shape, np.nan) if values is None else np.asarray(values)
     step, state = (x.ravel() for x in np.indices((len(values), len(names)), np.int32))
     if policy.actions is None:
         row, action, chance = _taken(probabilities_at(policy, step, state))
@@ -30,13 +32,13 @@ def on_states(policy: Policy, values: np.ndarray, counts: np.ndarray | None, lab
     return columns | {f"state.{name}": Coded(own, state) for name, own in parts if len(labels.state_columns) > 1}
 
 
-def on_examples(policy: Any, log: Log) -> dict[str, Any]:
+def on_examples(policy: Guarded, log: Log) -> dict[str, Any]:
     """Return the advice at the log's first rows, as continuous states cannot be listed."""
     rows = np.flatnonzero(log.step < log.horizon)[:_MOST_EXAMPLES]
     step, state = log.step[rows], log.states_of(log.state[rows])
     row, action, chance = _taken(probabilities_at(policy, step, state))
     blank = np.full(len(row), np.nan)
-    values = at_steps(type(policy).q, policy, step, state)[row, action] if hasattr(policy, "q") else blank
+    values = at_steps(Guarded.q, policy, step, state)[row, action] if hasattr(policy.policy, "q") else blank
     names = [" | ".join(f"{x:.9g}" for x in vector) for vector in state.tolist()]
     columns = _columns(step[row], Coded(names, row), Coded(log.labels.actions, action), values, blank, chance)
     return columns | {

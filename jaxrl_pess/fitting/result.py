@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxrl_pess.fitting.verdict.wording import described_columns
 from jaxrl_pess.io import Advisor, save_policy
 from jaxrl_pess.io.output import new_folder, write_json, write_table
 from jaxrl_pess.report.page import write_page
@@ -35,4 +36,5 @@ class Fitted:
         write_table(folder / "policy.csv", columns | {"format_version": np.full(len(columns["step"]), FORMAT_VERSION)})
         save_policy(folder / "policy.npz", self.advisor.policy, self.advisor.labels)
         write_json(folder / "summary.json", self.summary)
+        shown["columns"] = described_columns(self.summary["rests_on"] or {})
         write_page(folder / "report.html", "fit.html", self.summary | shown)

@@ -6,15 +6,17 @@ from typing import Any
 import numpy as np
 
 from jaxrl_pess.core.solution import Solution
-from jaxrl_pess.estimators import Table
 from jaxrl_pess.fitting import usage
 from jaxrl_pess.fitting.arrays import sample_of
-from jaxrl_pess.fitting.evidence import FAILURE_PROBABILITY, BoundKind, Evidence
-from jaxrl_pess.fitting.learning import Learned, cloning
+from jaxrl_pess.fitting.learning import Learned
 from jaxrl_pess.fitting.result import FORMAT_VERSION
+from jaxrl_pess.fitting.rivals import probabilities_of_each
+from jaxrl_pess.fitting.verdict import wording
+from jaxrl_pess.fitting.verdict.finding import FAILURE_PROBABILITY, BoundKind, Finding
 from jaxrl_pess.io import Labels, Log
 
-_MOST_COMPARED_ROWS = 2**15
+_MOST_COMPARED_ROWS, _MOST_COMPARED_ENTRIES = 2**13, 2**20
+_ROUNDING = 1e-5  # of the reward range
 
 
 def blank(labels: Labels, horizon: int, discount: float, solution: Solution) -> dict[str, Any]:
@@ -24,6 +26,10 @@ def blank(labels: Labels, horizon: int, discount: float, solution: Solution) -> 
         "verdict": "not shown",
         "shown_better": False,
         "reason": None,
+        "route": None,
+        "assumes": [],
+        "rests_on": None,
+        "gain": {"estimate": None, "lower": None},
         "value": float(solution.value),
         "value_kind": solution.kind,
         **dict.fromkeys(["lower_bound", "bound_kind", "confidence", "held_out_estimate"]),
@@ -36,52 +42,51 @@ def blank(labels: Labels, horizon: int, discount: float, solution: Solution) -> 
     }
 
 
-def verdict(evidence: Evidence, policy: Any, kind: BoundKind, logged_return: float) -> dict[str, Any]:
-    """Return the bound on a policy's value, and whether that shows it to be better than the logged behaviour."""
-    found = evidence.proved(policy) if kind == "proved" else evidence.approximate(policy)
-    if not math.isfinite(found.lower):
-        return {"reason": "The held-out regression was too ill-conditioned for a bound. Set JAX_ENABLE_X64=1."}
-    rest = found.logged - evidence.log.returns(evidence.task.discount).mean() if evidence.has_cuts else 0
-    logged = float(logged_return + rest)
-    is_better = found.is_better and found.lower > logged
-    method = "model_based" if isinstance(evidence.estimator, Table) else "fitted_q"
-    estimates = {method: found.estimate} | evidence.reweighted(policy)
-    if is_better:
-        reason = "The held-out episodes put the policy's value above that of the logged behaviour."
-    elif found.lower > logged:
-        reason = "The bound is above the logged behaviour's value, but that value is itself too uncertain."
-    else:
-        reason = "The bound does not clear the logged behaviour. If the policy is better, this log cannot show it."
+def verdict(found: Finding, log: Log, kind: BoundKind, logged_return: float) -> dict[str, Any]:
+    """Return the bounds on a policy's value and gain, and whether they show it to be better than the logger."""
+    has_bounds = found.shortfall is None
+    bound = {"lower_bound": found.value.lower, "bound_kind": kind, "confidence": 1 - FAILURE_PROBABILITY}
+    # A gain within rounding is none: with one action, the policy is the logged behaviour.
+    is_better = has_bounds and found.gain.lower > _ROUNDING * (log.reward_range[1] - log.reward_range[0] or 1)
     return {
         "verdict": "shown better" if is_better else "not shown",
         "shown_better": is_better,
-        "reason": reason,
-        "lower_bound": found.lower,
-        "bound_kind": kind,
-        "confidence": 1 - FAILURE_PROBABILITY,
-        "logged_value": logged,
-        "held_out_estimate": _number(found.estimate),
-        "estimates": {name: _number(value) for name, value in estimates.items()},
+        "reason": found.shortfall or wording.reason(found, is_better),
+        "route": found.route,
+        "assumes": wording.assumptions(log, found, kind == "proved", has_cuts=found.unlogged != 0),
+        "rests_on": wording.rests_on(log, found),
+        "gain": {"estimate": found.gain.estimate, "lower": found.gain.lower if has_bounds else None},
+        **(bound if has_bounds else {}),
+        "logged_value": logged_return + found.unlogged,
+        "held_out_estimate": found.value.estimate,
+        "estimates": {name: _number(value) for name, value in found.estimates.items()},
+        "held_out_episodes": found.episodes,
     }
 
 
-def comparisons(log: Log, learned: Learned, counts: np.ndarray | None, evidence: Evidence | None) -> dict[str, Any]:
-    """Set the plug-in, cloning and PEVI with each β beside the chosen policy."""
-    sample = sample_of(log, _MOST_COMPARED_ROWS)
+def comparisons(log: Log, learned: Learned, estimates: list[float], origin: float) -> dict[str, Any]:
+    """Set the plug-in, cloning and PEVI with each β beside the chosen policy.
+
+    Args:
+        estimates: Those of the swept policies and then of cloning, as far as there are any.
+        origin: What the solutions' values are measured from.
+    """
+    most = min(_MOST_COMPARED_ROWS, _MOST_COMPARED_ENTRIES // len(log.labels.actions))
+    sample, swept = sample_of(log, most).within_horizon(), len(learned.swept)
     advice = usage.follow(learned.chosen.policy, sample).action
-    policies = [solution.policy for solution in learned.swept] + ([] if counts is None else [cloning(counts)])
-    estimates = list(map(_number, evidence.estimates(policies))) if evidence else [None] * len(policies)
+    others = map(usage.likeliest, probabilities_of_each([x.policy for x in learned.swept], sample))
+    held_out = [*map(_number, estimates), *[None] * (swept + 1)]
     rows = [
         {
-            "value": _number(solution.value),
+            "value": _number(float(solution.value) + origin),
             "held_out_estimate": estimate,
-            "changed_share": float((usage.follow(solution.policy, sample).action != advice).mean()),
+            "changed_share": float(np.mean(own != advice)),
         }
-        for solution, estimate in zip(learned.swept, estimates, strict=False)
+        for solution, estimate, own in zip(learned.swept, held_out, others, strict=False)
     ]
     return {
         "plug_in": rows[0],
-        "cloning": {"held_out_estimate": None if counts is None else estimates[-1]},
+        "cloning": {"held_out_estimate": held_out[swept]},
         "sensitivity": [
             {"beta": beta} | row for beta, row in zip(learned.betas, rows[-len(learned.betas) :], strict=True)
         ],

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxrl_pess.io.log import Log
-from jaxrl_pess.io.rowwise import probabilities_at
+from jaxrl_pess.io.rowwise import probabilities_in_blocks
 
 _SHOWN_REGIONS, _SHOWN_ACTIONS, _SHOWN_DEPARTURES = 40, 25, 12
-_BINS, _BINNED_ENTRIES, _BLOCK_ENTRIES = 5, 8, 2**22
+_BINS, _BINNED_ENTRIES = 5, 8
 
 
 class Followed(NamedTuple):
@@ -22,13 +22,12 @@ class Followed(NamedTuple):
 
 
 def follow(policy: Any, log: Log) -> Followed:
-    rows, size = np.flatnonzero(log.step < log.horizon), max(_BLOCK_ENTRIES // len(log.labels.actions), 1)
+    rows = np.flatnonzero(log.step < log.horizon)
+    return Followed(rows, np.concatenate([likeliest(x) for x in probabilities_in_blocks(policy, log, rows)]))
 
-    def likeliest(block: np.ndarray) -> np.ndarray:
-        chances = probabilities_at(policy, log.step[block], log.states_of(log.state[block]))
-        return np.where(chances.any(axis=1), chances.argmax(axis=1), -1).astype(np.int32)
 
-    return Followed(rows, np.concatenate([likeliest(rows[at : at + size]) for at in range(0, len(rows), size)]))
+def likeliest(chances: np.ndarray) -> np.ndarray:
+    return np.where(chances.any(axis=1), chances.argmax(axis=1), -1).astype(np.int32)
 
 
 def tally(followed: Followed, log: Log) -> dict[str, int]:

@@ -75,9 +75,7 @@ class Advisor:
         labels = self.labels
         expected = [*labels.state_columns, "step", labels.step_column or "step"]
         with opened(states, expected, encoding) as (database, source):
-            columns = [
-                names.named(wanted, source.names, "the state, as the log had it")[0] for wanted in labels.state_columns
-            ]
+            columns = [_state_column(wanted, source.names) for wanted in labels.state_columns]
             names.check_unique(filter(None, source.names), source.names)
             table = Table(database, source, source.names, decimal)
             table.check_shape()
@@ -86,6 +84,13 @@ class Advisor:
             given = {x.name: table.fetch(f"coalesce({x.sql}::VARCHAR, '')") for x in table.columns.values() if x.name}
         action, chance = _drawn(probabilities_at(self.policy, steps, state) * is_known[:, None], seed)
         return Advice(np.array([*labels.actions, None], object)[action], chance, given)
+
+
+def _state_column(wanted: str, columns: Sequence[str]) -> str:
+    found, *more = names.named(wanted, columns, "the state, as the log had it")
+    if more:
+        raise InputError(f"Column {wanted!r} has several entries here, and had one in the log. Give it as one column.")
+    return found
 
 
 def _drawn(chances: np.ndarray, seed: int | None) -> tuple[np.ndarray, np.ndarray]:

@@ -103,6 +103,11 @@ class Log:
     def step(self) -> np.ndarray:
         return (np.arange(len(self)) - np.repeat(self.starts, self.lengths)).astype(np.int32)
 
+    @cached_property
+    def goes_on(self) -> np.ndarray:
+        """Whether the next row is of the same episode."""
+        return np.append(self.step[1:] > 0, False)
+
     @property
     def padded_length(self) -> int:
         """The steps of the longest episode, within the horizon."""
@@ -120,6 +125,12 @@ class Log:
     def only(self, episodes: np.ndarray) -> "Log":
         """Return the episodes that a mask keeps."""
         return self.rows(np.repeat(episodes, self.lengths), lengths=self.lengths[episodes])
+
+    def within_horizon(self) -> "Log":
+        """Return the episodes without their rows past the horizon."""
+        if self.lengths.max() <= self.horizon:
+            return self
+        return self.rows(self.step < self.horizon, lengths=np.minimum(self.lengths, self.horizon))
 
     def as_labels(self) -> "Log":
         """Return this log with its states as labels alone."""

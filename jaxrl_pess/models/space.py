@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.dynamics import Operator
 from jaxrl_pess.core.module import Module, field, replace
-from jaxrl_pess.core.policy import FAILED
+from jaxrl_pess.core.policy import likeliest_or_drawn
 from jaxrl_pess.core.solution import Route
 from jaxrl_pess.core.status import Status, require
 from jaxrl_pess.core.task import Task
@@ -103,9 +103,7 @@ class NodePolicy(Module):
 
     def act(self, step: ArrayLike, state: ArrayLike, key: Array | None = None) -> Int[Array, "..."]:
         """Draw an action, or without a key take the likeliest."""
-        chances = self(step, state)
-        action = chances.argmax(axis=-1) if key is None else jax.random.categorical(key, jnp.log(chances))
-        return jnp.where(jnp.isnan(chances).any(axis=-1), FAILED, action)
+        return likeliest_or_drawn(self(step, state), key)
 
     def advised(self, step: ArrayLike, state: ArrayLike) -> Bool[Array, "..."]:
         """Say whether the state is among the nodes, and the log has any evidence about it."""

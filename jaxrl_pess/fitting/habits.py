@@ -1,0 +1,116 @@
+"""How often the logger took each action, given the state and the step. Advice is confined to what it sometimes did."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxrl_pess.core.guarded import Guarded, HabitTree, least_propensity, supported
+from jaxrl_pess.core.module import replace
+from jaxrl_pess.core.policy import Policy
+from jaxrl_pess.fitting.arrays import pair_counts, sample_of
+from jaxrl_pess.io.log import Log
+
+# A step's own count of an action overrules that of all steps once this many would be expected.
+_TELLING_COUNT = 5
+_LEAVES, _DEPTH, _LEAST_LEAF, _FOLDS = 32, 8, 10, 4
+_MOST_ROWS, _MOST_ENTRIES, _MOST_SCORED_ACTIONS, _BLOCK = 2**15, 2**20, 8, 2**15
+
+
+@dataclass(frozen=True)
+class TableHabits:
+    chances: np.ndarray
+    """[H, S, A]"""
+
+    @staticmethod
+    def of(log: Log) -> "TableHabits":
+        by_step, pooled = pair_counts(log, stationary=False), shares(pair_counts(log, stationary=True))
+        is_telling = by_step.sum(axis=-1, keepdims=True) * pooled >= _TELLING_COUNT
+        return TableHabits(np.maximum(shares(by_step), pooled * ~is_telling))
+
+    def chance(self, log: Log, action: np.ndarray | int) -> np.ndarray:
+        """Return the logger's approximate probability of an action in each row."""
+        return self.chances[np.minimum(log.step, log.horizon - 1), log.state, action]
+
+    def guard(self, policy: Policy) -> Policy:
+        """Return the policy with no advice where the logger seldom does as it says."""
+        advised = True if policy.advised is None else np.asarray(policy.advised)
+        if policy.actions is not None:
+            actions = np.broadcast_to(policy.actions, self.chances.shape[:2])
+            logged = np.take_along_axis(self.chances, actions[..., None], axis=-1)[..., 0]
+            return replace(policy, actions=actions, advised=advised & (logged >= least_propensity(policy.num_actions)))
+        table = np.broadcast_to(np.asarray(policy.probabilities), self.chances.shape)
+        is_kept = (kept := supported(table, self.chances)).any(axis=-1)
+        return replace(policy, probabilities=np.where(is_kept[..., None], kept, table), advised=advised & is_kept)
+
+
+@dataclass(frozen=True)
+class TreeHabits:
+    tree: HabitTree
+
+    @staticmethod
+    def of(log: Log) -> "TreeHabits":
+        from sklearn.tree import DecisionTreeClassifier  # slow to import
+
+        assert log.vectors is not None
+        log, actions = sample_of(log, min(_MOST_ROWS, _MOST_ENTRIES // log.vectors.shape[1])), len(log.labels.actions)
+        states = log.states_of(log.state)
+        weights, scores = _linear_scores(states, log.action, actions)
+        features = np.column_stack([states, scores, log.step])
+        # A split must gain more likelihood than the best of so many would by chance.
+        least_gain = (np.log(features.size) + min(actions, _MOST_SCORED_ACTIONS)) / (len(log) * np.log(2))
+        sizes: Any = {"max_depth": _DEPTH, "max_leaf_nodes": _LEAVES, "min_samples_leaf": _LEAST_LEAF}
+        model = DecisionTreeClassifier(criterion="entropy", min_impurity_decrease=least_gain, random_state=0, **sizes)
+        grown: Any = model.fit(features, log.action).tree_
+
+        children = np.column_stack([grown.children_left, grown.children_right])
+        children = np.where(children < 0, np.arange(len(children))[:, None], children).astype(np.int32)
+        chances = np.zeros((len(children), actions))
+        chances[:, model.classes_] = grown.value[:, 0]
+        columns = np.maximum(grown.feature, 0).astype(np.int32), grown.threshold, children, chances
+        # Trees of one size share their compiled programs.
+        padded = (np.resize(x, (2 * _LEAVES, *x.shape[1:])) for x in columns)
+        return TreeHabits(HabitTree(weights, *padded, depth=_DEPTH))  # pyright: ignore
+
+    def chance(self, log: Log, action: np.ndarray | int) -> np.ndarray:
+        """Return the logger's approximate probability of an action in each row."""
+        blocks = (slice(at, at + _BLOCK) for at in range(0, len(log), _BLOCK))
+        leaf = np.concatenate([self.tree.leaf(log.step[rows], log.states_of(log.state[rows])) for rows in blocks])
+        return np.asarray(self.tree.chances)[leaf, action]
+
+    def guard(self, policy: Any) -> Guarded:
+        """Return the policy with no advice where the logger seldom does as it says."""
+        return Guarded(policy, self.tree)
+
+
+Habits = TableHabits | TreeHabits
+
+
+def habits_of(log: Log) -> Habits:
+    return TableHabits.of(log) if log.vectors is None else TreeHabits.of(log)
+
+
+def shares(counts: np.ndarray) -> np.ndarray:
+    """Scale the last axis to sum to 1, where it is not all 0."""
+    total = counts.sum(axis=-1, keepdims=True)
+    return counts / np.where(total > 0, total, 1)
+
+
+def _linear_scores(states: np.ndarray, action: np.ndarray, actions: int) -> tuple[np.ndarray, np.ndarray]:
+    """Regress the commonest actions on the state, so that the tree can follow a rule that weighs several numbers.
+
+    Return the weights, and each row's scores from a regression on the other folds, so that noise earns no split.
+    """
+    common = np.argsort(-np.bincount(action, minlength=actions), kind="stable")
+    taken = 1.0 * (action[:, None] == common[: 1 if actions == 2 else _MOST_SCORED_ACTIONS])
+    mean, scale = states.mean(axis=0), np.where(states.std(axis=0), states.std(axis=0), 1)
+    standard, fold = (states - mean) / scale, np.arange(len(states)) % _FOLDS
+
+    def weights(rows: np.ndarray) -> np.ndarray:
+        known, own = standard[rows], taken[rows] - taken[rows].sum(axis=0) / max(rows.sum(), 1)
+        return np.linalg.solve(known.T @ known + np.eye(len(mean)), known.T @ own)
+
+    scores, whole = np.zeros(taken.shape), weights(fold >= 0) / scale[:, None]
+    for each in range(_FOLDS):
+        scores[fold == each] = standard[fold == each] @ weights(fold != each)
+    return whole, scores + mean @ whole

@@ -1,0 +1,1 @@
+"""Is a policy better than the logger? What held-out episodes can show, and on which assumptions."""

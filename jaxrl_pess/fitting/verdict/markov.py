@@ -1,0 +1,168 @@
+"""The route for long episodes: fitted Q evaluation over a bootstrap of the held-out units.
+
+It trusts the state to hold all that matters, so `refutation` first looks for signs that it does not.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from jaxrl_pess.core.guarded import OrAsBefore, least_propensity
+from jaxrl_pess.core.interfaces import Estimator
+from jaxrl_pess.core.module import assemble, replace
+from jaxrl_pess.core.policy import Policy
+from jaxrl_pess.core.task import Task
+from jaxrl_pess.diagnostics.episodes import Episodes
+from jaxrl_pess.diagnostics.fitted_q import Places, values_at
+from jaxrl_pess.diagnostics.held_out import TOGETHER, bounds_from, resample, resampled
+from jaxrl_pess.estimators import Table
+from jaxrl_pess.fitting.arrays import episodes_of, pair_counts, sample_of
+from jaxrl_pess.fitting.habits import shares
+from jaxrl_pess.fitting.rivals import own_parts, whole_policy
+from jaxrl_pess.fitting.verdict.finding import FAILURE_PROBABILITY, Finding, Interval, Split, WithheldError
+from jaxrl_pess.fitting.verdict.following import Followed, advice_on, is_cut
+from jaxrl_pess.fitting.verdict.statistics import interval
+from jaxrl_pess.fitting.verdict.units import unit_of_episodes
+from jaxrl_pess.io.log import Log
+from jaxrl_pess.ops import batch
+
+# With any of these, an order statistic of the draws has exactly the stated chance of being too high.
+_RESAMPLES = (399, 199, 99, 39, 19)
+_WORK = 2**32
+_NEGLIGIBLE_ERRORS = 0.25
+_MOST_TABLE_ENTRIES, _MOST_POLICY_ENTRIES, _MOST_CORRECTED_ROWS = 2**22, 2**25, 2**14
+
+
+class MarkovModel:
+    """Held-out episodes, laid out once for every policy that they value."""
+
+    def __init__(self, split: Split, pools_steps: bool) -> None:
+        log, self.split, self.estimator, self.key = split.held, split, split.estimator, jax.random.key(split.seed)
+        if log.vectors is not None:  # a policy's probabilities are held for every row at every step
+            passes = log.horizon if pools_steps else 8
+            log = sample_of(log, _MOST_POLICY_ENTRIES // (len(log.labels.actions) * passes))
+        self.log, self.task = log, log.task(split.discount, pools_steps)
+        episodes = episodes_of(log.completed(pools_steps), self.task)
+        if log.unit is not None:
+            episodes = episodes._replace(unit=unit_of_episodes(log).astype(np.int32))
+        self.has_cuts, self.returns_at_most = episodes.cut_at is not None, _returns_at_most(self.task, episodes)
+        # Estimating the rest of cut episodes doubles the work, which is wasted where even their most hardly matters.
+        standard_error = np.std(episodes.returns) / len(log.lengths) ** 0.5
+        if np.mean(abs(self.returns_at_most - episodes.returns)) < _NEGLIGIBLE_ERRORS * standard_error:
+            episodes = episodes._replace(returns=self.returns_at_most, cut_at=None)
+        self.episodes = jax.device_put(episodes)
+        is_small = log.vectors is None and self.task.horizon * self.task.num_pairs <= _MOST_TABLE_ENTRIES
+        self._as_before = _logged_shares(log) if is_small else None
+        self._counts = pair_counts(log, pools_steps) if is_small and isinstance(self.estimator, Table) else None
+
+    def finding(self, policy: Any, rivals: list[Any], with_bounds: bool = True) -> Finding:
+        resamples = next((count for count in _RESAMPLES if count * self._work() <= _WORK), _RESAMPLES[-1])
+        values, logged = self._draws(self._or_as_before(policy), resamples * with_bounds)
+        estimate = float(values[0]) if self._counts is None else self._estimates([policy])[0]
+        value, gain = Interval(estimate, estimate), Interval(*[estimate - float(logged[0])] * 2)
+        if with_bounds:
+            bounds = bounds_from(values, logged, FAILURE_PROBABILITY)
+            value, gain = value.capped(float(bounds.lower)), gain.capped(float(bounds.gain_lower))
+        if not np.isfinite([*value, *gain]).all():
+            raise WithheldError("The held-out regression was too ill-conditioned for a bound. Set JAX_ENABLE_X64=1.")
+        unlogged = float(logged[0] - self.log.returns(self.split.discount).mean()) if self.has_cuts else 0.0
+        estimates = {"model_based" if isinstance(self.estimator, Table) else "fitted_q": estimate}
+        others, episodes = self._estimates(rivals), len(self.log.lengths)
+        return Finding("Markov model", value, gain, unlogged, estimates, others, episodes, self.task.stationary)
+
+    def errors(self, policy: Any) -> tuple[Log, np.ndarray, np.ndarray]:
+        """Return some of the episodes, the value at the start of each, and each row's Bellman error."""
+        log = sample_of(self.log, _MOST_CORRECTED_ROWS).within_horizon()
+        if self.task.is_continuous and not self.task.stationary:
+            where, rows = (log.step, log.episode), np.zeros((log.horizon, len(log.lengths)), int)
+        else:  # padded, so that logs of like size share a program
+            where, rows = np.arange(len(log)), np.zeros(1 << len(log).bit_length(), int)
+        rows[where] = np.arange(len(log))
+        places = Places(*map(jnp.asarray, (log.step[rows], log.states_of(log.state[rows]), log.action[rows])))
+        found = _values_at(places, self.task, self.episodes.rows, self._or_as_before(policy), self.estimator)
+        q, v = (np.asarray(x, float)[where] for x in found)
+        error = log.reward + self.split.discount * log.goes_on * np.roll(v, -1) - q
+        return log, v[log.starts], np.where(is_cut(log), 0, error)
+
+    def corrected(self, found: Finding, policy: Any, log: Log, start: np.ndarray, error: np.ndarray) -> Finding:
+        """Lower the bounds to those that add the regression's errors on the advised actions, if they are lower.
+
+        A regression that cannot follow the outcome is wrong where the logger seldom took an action. Weighting each
+        error by its own step's ratio undoes that, as far as the policy meets the states that the logger met.
+        """
+        usual = np.maximum(self.split.habits.chance(log, log.action), least_propensity(len(log.labels.actions)))
+        ratio = Followed(log, advice_on(log, policy), usual if log.propensity is None else log.propensity).ratio
+        scores = start + np.add.reduceat(ratio * error * self.split.discount**log.step, log.starts)
+        gains, unit = scores - log.returns(self.split.discount) - found.unlogged, unit_of_episodes(log)
+        margins = FAILURE_PROBABILITY, unit.max(), 0.0, self.split.seed
+        value, gain = (interval(x, unit, *margins).lower for x in (scores, gains))
+        return found._replace(value=found.value.capped(value), gain=found.gain.capped(gain))
+
+    def _or_as_before(self, policy: Any) -> Any:
+        """Where there is no advice, do as the logger did. In a very large table, count the least possible instead."""
+        if not isinstance(policy, Policy):
+            return OrAsBefore(policy)
+        if self._as_before is None:
+            return policy
+        table = np.where(np.asarray(policy.advised)[..., None], _table_of(policy), self._as_before)
+        return assemble(Policy, probabilities=table, actions=None, advised=None, num_actions=policy.num_actions)
+
+    def _estimates(self, policies: list[Any]) -> list[float]:
+        """Value some policies. On continuous states they must be one sweep's, which share their factors."""
+        if not self.task.is_continuous:
+            return [float(self._draws(self._or_as_before(self._where_logged(x)), 0)[0][0]) for x in policies]
+        shared = policies[0], self.key, self.task, self.episodes._replace(cut_at=None), self.estimator
+        return np.asarray(_estimate_each(own_parts(policies), *shared)).tolist()
+
+    def _where_logged(self, policy: Policy) -> Policy:
+        """An action that the held-out rows lack counts at the least in a bound, but as no advice in an estimate."""
+        if self._counts is None:
+            return policy
+        is_logged = (_table_of(policy) * (self._counts > 0)).any(axis=-1)
+        return replace(policy, advised=np.asarray(policy.advised) & is_logged)
+
+    def _draws(self, policy: Any, resamples: int) -> tuple[np.ndarray, np.ndarray]:
+        return jax.device_get(resampled(resamples, self.key, self.task, self.episodes, policy, self.estimator))
+
+    def _work(self) -> int:
+        """Return roughly the nanoseconds of one resample."""
+        task, rows = self.task, len(self.log)
+        passes = task.horizon if task.stationary else 1
+        if task.is_continuous:
+            rows, width = self.episodes.rows.action.size, getattr(self.estimator, "rank", None) or 16  # with padding
+            return task.num_actions * (rows * width * (width + 4 * passes) + task.horizon // passes * width**3) // 16
+        sums = min(rows * passes, task.horizon * task.num_pairs * task.num_states // 8)
+        return 32 * rows + 2 * sums + task.horizon * task.num_pairs * (8 if isinstance(self.estimator, Table) else 256)
+
+
+def _table_of(policy: Policy) -> np.ndarray:
+    if policy.actions is None:
+        return np.asarray(policy.probabilities)
+    return np.asarray(policy.actions)[..., None] == np.arange(policy.num_actions)
+
+
+def _logged_shares(log: Log) -> np.ndarray:
+    """Return the share of each action [H, S, A], at that step if the state was met there."""
+    by_step, pooled = pair_counts(log, stationary=False), pair_counts(log, stationary=True)
+    return shares(np.where(by_step.any(axis=-1, keepdims=True), by_step, pooled))
+
+
+def _returns_at_most(task: Task, episodes: Episodes) -> np.ndarray:
+    """Return each episode's return, with the most that it could have gone on to earn if it was cut."""
+    returns = np.asarray(episodes.returns)
+    if episodes.cut_at is None:
+        return returns
+    discounts = float(task.discount) ** np.arange(task.horizon)
+    remaining = np.append(np.cumsum(discounts[::-1])[::-1], 0)
+    return returns + max(float(task.reward_range[1]), 0) * remaining[episodes.cut_at.step]
+
+
+def _estimate(own: Any, first: Any, key: Array, task: Task, episodes: Episodes, estimator: Estimator) -> Array:
+    return resample(jnp.int32(0), key, task, episodes, OrAsBefore(whole_policy(own, first)), estimator)[0]
+
+
+_estimate_each = batch(_estimate, (0, None, None, None, None, None), chunk=TOGETHER)
+_values_at = jax.jit(values_at)
