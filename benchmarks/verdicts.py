@@ -76,14 +76,14 @@ def _acting(fitted: Any) -> Act:
     return act
 
 
-def _mean_return(name: str, episodes: int, act: Act | None) -> float:
+def _mean_return(name: str, episodes: int, act: Act) -> float:
     table = designs.ALL[name](np.random.default_rng(0), n=episodes, act=act)
     return float(table.get("reward", table.get("outcome")).sum() / episodes)
 
 
 @cache
 def _logged_value(name: str, episodes: int) -> float:
-    return _mean_return(name, episodes, None)
+    return _mean_return(name, episodes, lambda _, states: np.full(len(states), -1))
 
 
 def _gain(name: str, act: Act) -> float:
