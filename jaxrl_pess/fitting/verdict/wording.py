@@ -9,7 +9,7 @@ from jaxrl_pess.io.log import Log
 
 def reason(found: Finding, is_better: bool) -> str:
     if is_better:
-        return "On the held-out episodes, the policy's gain over the logged behaviour is above 0."
+        return "The gain on the held-out episodes is too large to be chance, given the assumptions below."
     if found.gain.estimate > 0:
         return "The estimated gain could be chance. If the policy is better, this log cannot show it."
     return "The held-out episodes estimate no gain over the logged behaviour."
