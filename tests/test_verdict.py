@@ -141,6 +141,22 @@ def test_time_is_adjusted_for(rng):
     assert summary["rests_on"]["adjust"] == ["week"] and gain_is_near(summary, -0.005)
 
 
+def test_a_change_that_coincides_with_another_shows_nothing(rng):
+    """Before and after: the new action came with a better season."""
+    after, state = np.arange(2000) // 1000, rng.integers(2, size=2000)
+    log = {"state": state, "action": after, "reward": designs.coin(rng, 0.3 + 0.3 * after)}
+    assert "'season' predicts both" in jp.fit(log | {"season": np.take(["wet", "dry"], after)}).summary["reason"]
+    for options in ({}, {"bound": "proved", "reward_range": (0, 1)}):
+        summary = jp.fit(log | {"week": np.arange(2000) // 100}, **options).summary
+        assert summary["lower_bound"] is None
+    assert "too seldom took" in jp.fit(log | {"season": after}, adjust="season").summary["reason"]
+
+
+def test_a_plain_policy_of_one_s_own_is_written_out(rng, tmp_path):
+    jp.fit(designs.hidden(rng), algorithm=Always(1)).save(tmp_path / "out")
+    assert jp.load_policy(tmp_path / "out").act({"state": [2, 9]}).action.tolist() == ["1", None]
+
+
 def test_episodes_that_were_assigned_together_count_as_one(rng):
     log = designs.by_account(rng)
     named = {"school": log["account_id"], "action": log["action"], "reward": log["reward"]}

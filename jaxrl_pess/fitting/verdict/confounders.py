@@ -27,10 +27,11 @@ def check_spare_columns(log: Log, discount: float) -> list[str]:
     log = sample_of(log, _MOST_ENTRIES // (Encoding(Context.of(log, log.adjusted)).width + len(log.spare) + 1))
     left = _Unexplained.of(log, discount)
     tested = [(x.name, np.column_stack([shapes_of(x), *left.group_means(x, log)])) for x in log.spare]
+    prognostic = [(name, x) for name, x in tested if left.predicts_outcome(x) or left.stands_in_for_action(x)]
     if log.unit is not None:
         # Units may differ in their outcomes. Only if those that act differently also fare differently do they confound.
-        tested += [(log.unit.name, means) for means in left.group_means(log.unit, log, of_taken=True)]
-    prognostic = [(name, features) for name, features in tested if left.predicts_outcome(features)]
+        means = left.group_means(log.unit, log, of_taken=True)
+        prognostic += [(log.unit.name, x) for x in means if left.predicts_outcome(x)]
     if suspects := [name for name, x in prognostic if left.predicts_action(x, _ACTION_LEVEL / len(prognostic))]:
         raise WithheldError(
             f"{names.listed(suspects)} {'predicts' if len(suspects) == 1 else 'predict'} both the action and the "
@@ -89,6 +90,11 @@ class _Unexplained(NamedTuple):
     def predicts_outcome(self, features: np.ndarray) -> bool:
         left = self.left_of(features, given_action=True)
         return is_significant(z_scores(left, self.outcome, self.unit), _OUTCOME_LEVEL)
+
+    def stands_in_for_action(self, features: np.ndarray) -> bool:
+        """Say whether a column is so like the action that any effect of its own would pass for the action's."""
+        before, after = self.left_of(features).var(axis=0), self.left_of(features, given_action=True).var(axis=0)
+        return bool((after < before / 2).any())
 
 
 def _returns_to_go(log: Log, discount: float) -> np.ndarray:

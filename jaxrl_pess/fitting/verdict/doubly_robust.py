@@ -55,17 +55,20 @@ class Reweighting:
         self._staying = _staying_model(self.fitting)
         self._calibration = 1.0
         self.held = held = self._followed(sample_of(split.held, most).within_horizon(), policy)
-        self.has_overlap = self._has_overlap()
-        if self._estimated and self.has_overlap and (ratio := held.ratio[held.is_advised]).any():
+        self._overlaps = self._has_overlap()
+        if self._estimated and self._overlaps and (ratio := held.ratio[held.is_advised]).any():
             self._calibration = ratio.mean()  # true ratios average 1
             self.held = replace(held, propensity=held.propensity * self._calibration)
 
-    def finding(self, rivals: Sequence[Any]) -> Finding:
-        if not self.has_overlap:
+    def require_overlap(self) -> None:
+        if not self._overlaps:
             raise WithheldError(
                 "Given all else that the logger knew, it too seldom took the advised actions to show what they do. "
                 "Put what its choice depended on in --state, so that the advice can keep to what was tried."
             )
+
+    def finding(self, rivals: Sequence[Any]) -> Finding:
+        self.require_overlap()
         held, log, discount = self.held, self.held.log, self.split.discount
         outcomes = _Outcomes(self._unweighted(self.fitting, self.policy), discount)
         scores, logged = outcomes.scores(held), log.returns(discount)

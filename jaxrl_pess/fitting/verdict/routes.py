@@ -37,11 +37,16 @@ def judge(split: Split, candidates: Candidates, kind: BoundKind) -> Finding:
     """Return what the held-out episodes say of a policy, or raise `WithheldError`."""
     whole = split.whole
     prognostic = check_spare_columns(whole, split.discount) if whole.propensity is None else []
-    if kind == "proved":
-        return _proved(split, candidates)
-    reweighting = Reweighting(split, candidates.policy) if _may_be_reweighted(split, candidates.policy) else None
-    episodes = reweighting.held.effective_episodes() if reweighting else 0
+    # Where an adjusted column all but decides the action, no test can tell their effects apart.
+    needs_overlap = whole.horizon == 1 or (whole.propensity is None and bool(whole.adjusted))
     is_short = whole.vectors is not None and whole.horizon <= _SHORT
+    is_wanted = needs_overlap or is_short or _has_followers(split.held, candidates.policy)
+    reweighting = Reweighting(split, candidates.policy) if is_wanted else None
+    if reweighting and needs_overlap:
+        reweighting.require_overlap()
+    episodes = reweighting.held.effective_episodes() if reweighting else 0
+    if kind == "proved":
+        return _proved(split, candidates, reweighting if episodes >= LEAST_EPISODES else None)
     wanted = np.clip(_EPISODES_PER_STEP * (whole.horizon - 1), LEAST_EPISODES, _AMPLE_EPISODES)
     if reweighting is None or (episodes < wanted and not is_short):
         try:
@@ -58,23 +63,19 @@ def judge(split: Split, candidates: Candidates, kind: BoundKind) -> Finding:
     return _either_way(found, split, candidates.policy, prognostic) if prognostic else found
 
 
-def _may_be_reweighted(split: Split, policy: Any) -> bool:
-    """Rule out hopeless logs before any model is fitted. Cut episodes count here as if they were whole."""
-    if split.whole.vectors is not None and split.whole.horizon <= _SHORT:
-        return True
-    log = sample_of(split.held, _MOST_SCREENED_ROWS).within_horizon()
+def _has_followers(held: Log, policy: Any) -> bool:
+    """Say whether enough episodes follow the advice to be worth fitting any model. Cut ones count as if whole."""
+    log = sample_of(held, _MOST_SCREENED_ROWS).within_horizon()
     if log.padded_length < log.horizon and not log.terminated.any():
         return False
-    rough = np.maximum(split.habits.chance(log, log.action), 1e-6) if log.propensity is None else log.propensity
-    followers = np.count_nonzero(Followed(log, advice_on(log, policy), rough).weight[~log.goes_on])
-    return int(followers) * len(split.held) / len(log) >= LEAST_EPISODES
+    followers = np.count_nonzero(Followed(log, advice_on(log, policy), np.ones(len(log))).weight[~log.goes_on])
+    return int(followers) * len(held) / len(log) >= LEAST_EPISODES
 
 
 def _modelled(split: Split, candidates: Candidates) -> Finding:
     policy, rivals, values = candidates
-    model = MarkovModel(
-        split, split.may_pool_steps if values is None else refutation.check_table(split, policy, values)
-    )
+    pools_steps = split.may_pool_steps if values is None else refutation.check_table(split, policy, values)
+    model = MarkovModel(split, pools_steps)
     if isinstance(split.estimator, Table):
         return model.finding(policy, rivals)
     log, start, error = model.errors(policy)
@@ -83,21 +84,19 @@ def _modelled(split: Split, candidates: Candidates) -> Finding:
     return model.corrected(model.finding(policy, rivals), policy, log, start, error)
 
 
-def _proved(split: Split, candidates: Candidates) -> Finding:
+def _proved(split: Split, candidates: Candidates, reweighting: Reweighting | None) -> Finding:
     policy, rivals, values = candidates
     if (unit := split.whole.unit) is not None:
         raise WithheldError(
             f"A proof needs independent episodes, and these are grouped by {unit.name!r}. Give --bound approximate, "
             "or --unit none if they are independent after all."
         )
-    if split.whole.propensity is None:
-        assert values is not None
-        model = MarkovModel(split, refutation.check_table(split, policy, values))
-        return with_proof(model.finding(policy, rivals, with_bounds=False), model, policy)
-    model, reweighting = MarkovModel(split, split.may_pool_steps), Reweighting(split, policy)
-    if reweighting.held.effective_episodes() >= LEAST_EPISODES:
-        return with_proof(reweighting.finding(rivals), model, policy)
-    return with_proof(model.finding(policy, rivals, with_bounds=False), model, policy)
+    pools_steps = split.may_pool_steps
+    if split.whole.propensity is None and values is not None:
+        reweighting, pools_steps = None, refutation.check_table(split, policy, values)
+    model = MarkovModel(split, pools_steps)
+    found = reweighting.finding(rivals) if reweighting else model.finding(policy, rivals, with_bounds=False)
+    return with_proof(found, model, policy)
 
 
 def _either_way(found: Finding, split: Split, policy: Any, columns: list[str]) -> Finding:
