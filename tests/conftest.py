@@ -19,6 +19,13 @@ with mock.patch.dict(os.environ, QUICK):
     jax.jit(lambda x: x + 1)(0)
 
 
+@pytest.fixture(scope="module", autouse=True)
+def release_compiled_programs():
+    """Each program keeps some memory mappings, and Linux allows a process only 65,530 by default."""
+    yield
+    jax.clear_caches()
+
+
 @pytest.fixture(params=["float32", "float64"])
 def tolerance(request):
     """Run the test in both precisions, and give the error that each is allowed."""

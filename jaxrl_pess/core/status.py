@@ -64,7 +64,7 @@ _ADVICE = {
     Status.WRONG_PROBLEM: "The log cannot come from the problem that this algorithm assumes. "
     "Use a general one, such as PEVI.",
     Status.ILL_CONDITIONED: "The logged features are too collinear for this precision, or the rewards too far from 0. "
-    "Drop redundant features, raise the ridge, subtract a constant from the rewards, or set JAX_ENABLE_X64=1.",
+    "Drop redundant features, raise the ridge, centre the rewards, or enable float64 (JAX_ENABLE_X64=1).",
     Status.NOT_FINITE: "The values overflowed. Scale the rewards or features down, or enable float64.",
     Status.ZERO_LIKELIHOOD: "No model of the class could have produced the log. Widen the class, or use Tabular(). "
     "(Of the classes, only Tabular can end an episode.)",
