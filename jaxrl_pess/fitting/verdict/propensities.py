@@ -37,9 +37,9 @@ class Estimated:
 
     def unsupported_share(self, log: Log, advice: sparse.csr_array) -> float:
         """Return how much of the advice is for actions that the logger seldom takes, given all that it knew."""
-        advised = advice.tocoo()
+        advised, floor = advice.tocoo(), least_propensity(len(log.labels.actions))
         chance = self._predict(Context.of(log, log.adjusted)[advised.row], advised.col)
-        return float(advised.data @ (chance < least_propensity(advice.shape[1])) / (advised.data.sum() or 1))
+        return float(advised.data @ (chance < floor) / (advised.data.sum() or 1))
 
 
 class Checked(NamedTuple):
