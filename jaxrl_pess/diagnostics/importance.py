@@ -55,7 +55,7 @@ def doubly_robust(
 ) -> Float[Array, ""]:
     """Like `weighted_importance_sampling`, with fitted Q values from the same log taken out to lower its variance."""
     given = checked_policy(policy, task, data), checked_propensity(propensity, task, data)
-    return _both_estimates(task, data, *given, estimator)[1]
+    return _doubly_robust(task, data, *given, estimator)
 
 
 @jax.jit
@@ -64,8 +64,7 @@ def _weighted(task: Task, data: Dataset, policy: Any, propensity: Array) -> Arra
 
 
 @jax.jit
-def _both_estimates(task: Task, data: Dataset, policy: Any, propensity: Any, estimator: Any) -> tuple[Array, Array]:
-    """Return the weighted and the doubly robust estimate, with no checks."""
+def _doubly_robust(task: Task, data: Dataset, policy: Any, propensity: Any, estimator: Any) -> Array:
     episodes = reweighted(task, data, policy, propensity, may_end_early(task, data, pooled=False))
     data = data.without_junk()
     step = jnp.indices(data.action.T.shape)[0]
@@ -78,7 +77,7 @@ def _both_estimates(task: Task, data: Dataset, policy: Any, propensity: Any, est
         return jnp.where(episodes.is_followed | episodes.has_ended, discounted - episodes.low[:, None], 0)
 
     before = jnp.vstack([data.row_weight[:, 0] / data.row_weight[:, 0].sum(), episodes.share[:-1]])
-    return episodes.value(), episodes.value() + jnp.sum(before * above_low(v) - episodes.share * above_low(taken))
+    return episodes.value() + jnp.sum(before * above_low(v) - episodes.share * above_low(taken))
 
 
 def checked_propensity(propensity: ArrayLike, task: Task, data: Dataset) -> Any:

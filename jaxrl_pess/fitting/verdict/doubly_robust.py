@@ -70,10 +70,12 @@ class Reweighting:
     def finding(self, rivals: Sequence[Any]) -> Finding:
         self.require_overlap()
         held, log, discount = self.held, self.held.log, self.split.discount
-        outcomes = _Outcomes(self._unweighted(self.fitting, self.policy), discount)
+        # Models of the outcome need no weights.
+        fitting = Followed(self.fitting, advice_on(self.fitting, self.policy), np.ones(len(self.fitting)))
+        outcomes = _Outcomes(fitting, discount)
         scores, logged = outcomes.scores(held), log.returns(discount)
         if is_cut(log).any():
-            logged = _Outcomes(self._unweighted(self.fitting, None), discount).scores(_silenced(held)).robust
+            logged = _Outcomes(_silenced(fitting), discount).scores(_silenced(held)).robust
         # Half the chance of error is kept in hand, for what the approximations miss, except in the test of a gain with
         # known propensities. There they miss least, and power matters most.
         value = _bounded(scores.robust, held, FAILURE_PROBABILITY / 2, self.split.seed)
@@ -109,11 +111,6 @@ class Reweighting:
         staying = self._staying(_at_the_end(log), np.zeros(len(log), int)) if self._staying else 1.0
         return Followed(log, advice_on(log, policy), propensity, np.maximum(staying, _LEAST_STAYING))
 
-    def _unweighted(self, log: Log, policy: Any) -> Followed:
-        """Models of the outcome need no weights."""
-        advice = _no_advice(log) if policy is None else advice_on(log, policy)
-        return Followed(log, advice, np.ones(len(log)))
-
 
 def _bounded(scores: np.ndarray, held: Followed, level: float, seed: int) -> Interval:
     """Bound the mean of the episodes' scores, allowing for a bad outcome that the advice has met too seldom."""
@@ -138,13 +135,14 @@ class _Outcomes:
         """Each model is learned from the first episodes that need it, which are the fitting ones."""
         log, cut = followed.log, is_cut(followed.log)
         context, unit = Context.of(log, log.adjusted), unit_of_rows(log)
+        at_the_end = _at_the_end(log) if cut.any() else None
         robust, modelled = np.zeros((2, len(log) + 1))
         for step, rows in reversed(list(enumerate(rows_by_step(log)))):
             later, later_modelled = (np.where(log.goes_on[rows], x[rows + 1], 0) for x in (robust, modelled))
             here = Examples(context[rows], log.action[rows], later_modelled, unit[rows])
-            if (may_stay := log.goes_on[rows] | cut[rows]).any() and cut.any():
+            if at_the_end is not None and (may_stay := log.goes_on[rows] | cut[rows]).any():
                 # Staying in the log is one more action, which the policy always takes.
-                seen = here._replace(context=here.context.knowing(here.action, _centred_reward(log)[rows]))
+                seen = here._replace(context=at_the_end[rows])
                 rest = self._model("rest", step, seen, log.goes_on[rows])(seen.context, seen.action) * may_stay
                 later = rest + followed.kept[rows] * (later - rest)
                 later_modelled = np.where(cut[rows], rest, later_modelled)
@@ -176,16 +174,10 @@ def _staying_model(log: Log) -> Predictor | None:
 
 
 def _at_the_end(log: Log) -> Context:
-    return Context.of(log, log.adjusted).knowing(log.action, _centred_reward(log))
-
-
-def _centred_reward(log: Log) -> np.ndarray:
-    return log.reward - log.reward_range[0]
-
-
-def _no_advice(log: Log) -> sparse.csr_array:
-    return sparse.csr_array((len(log), len(log.labels.actions)))
+    """Return what is known once a row's reward is in, when its episode may be cut."""
+    return Context.of(log, log.adjusted).knowing(log.action, log.reward - log.reward_range[0])
 
 
 def _silenced(followed: Followed) -> Followed:
-    return replace(followed, advice=_no_advice(followed.log))
+    """Return the same episodes under the logger itself, which is the policy with no advice."""
+    return replace(followed, advice=sparse.csr_array(followed.advice.shape))

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxrl_pess.core.guarded import OrAsBefore, least_propensity
+from jaxrl_pess.core.inputs import to_device
 from jaxrl_pess.core.interfaces import Estimator
 from jaxrl_pess.core.module import assemble, replace
 from jaxrl_pess.core.policy import Policy
@@ -81,7 +82,7 @@ class MarkovModel:
         else:  # padded, so that logs of like size share a program
             where, rows = np.arange(len(log)), np.zeros(1 << len(log).bit_length(), int)
         rows[where] = np.arange(len(log))
-        places = Places(*map(jnp.asarray, (log.step[rows], log.states_of(log.state[rows]), log.action[rows])))
+        places = Places(*map(to_device, (log.step[rows], log.states_of(log.state[rows]), log.action[rows])))
         found = _values_at(places, self.task, self.episodes.rows, self._or_as_before(policy), self.estimator)
         q, v = (np.asarray(x, float)[where] for x in found)
         error = log.reward + self.split.discount * log.goes_on * np.roll(v, -1) - q
