@@ -14,7 +14,7 @@ import numpy as np
 import jaxrl_pess as jp
 from benchmarks import designs, quality, verdicts
 from benchmarks.verdicts import Outcome
-from jaxrl_pess.ops.cores import core_count
+from jaxrl_pess._batch.cores import core_count
 
 
 class Problem(NamedTuple):

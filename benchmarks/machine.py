@@ -14,8 +14,8 @@ import jax
 import jax.numpy as jnp
 import psutil
 
-from jaxrl_pess.ops.cores import core_count
-from jaxrl_pess.ops.staging import split
+from jaxrl_pess._batch.cores import core_count
+from jaxrl_pess._batch.staging import split
 
 # These only rename or rearrange, and a compiler mostly removes them.
 

@@ -12,7 +12,7 @@ import numpy as np
 import jaxrl_pess as jp
 from benchmarks import machine
 from benchmarks.jobs.base import Case, Job
-from jaxrl_pess.ops.cores import core_count
+from jaxrl_pess._batch.cores import core_count
 
 Row = dict[str, Any]
 REPEATS = 5

@@ -4,31 +4,32 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from jaxrl_pess import estimators, ops
-from jaxrl_pess.algorithms import penalties, theory
-from jaxrl_pess.algorithms.baselines import BehaviourCloning, PlugIn
-from jaxrl_pess.algorithms.continuous import FittedPolicy
-from jaxrl_pess.algorithms.pevi import PEVI
-from jaxrl_pess.algorithms.refined import RefinedPEVI
+from jaxrl_pess._batch.batch import batch
+from jaxrl_pess.algorithms.protocol import Algorithm
 from jaxrl_pess.algorithms.solve import solve
-from jaxrl_pess.core.collect import collect
-from jaxrl_pess.core.counting import collect_counts, collect_every_pair_counts
+from jaxrl_pess.algorithms.value import penalties, theory
+from jaxrl_pess.algorithms.value.baselines import BehaviourCloning, PlugIn
+from jaxrl_pess.algorithms.value.continuous import FittedPolicy
+from jaxrl_pess.algorithms.value.pevi import PEVI
+from jaxrl_pess.algorithms.value.refined import RefinedPEVI
 from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.designs import collect_adaptively, collect_every_pair, collect_pairs
-from jaxrl_pess.core.interfaces import Algorithm
 from jaxrl_pess.core.mdp import MDP, Outcomes
 from jaxrl_pess.core.noise import Bernoulli, Gaussian
 from jaxrl_pess.core.planning import evaluate, occupancy, plan, policy_values, suboptimality
 from jaxrl_pess.core.policy import Mixture, Policy
-from jaxrl_pess.core.simulator import Simulator, rollout
 from jaxrl_pess.core.solution import Solution
 from jaxrl_pess.core.status import InputError, SolveError, Status
 from jaxrl_pess.core.task import Task
-from jaxrl_pess.ops import batch, keys
+from jaxrl_pess.ops import keys
+from jaxrl_pess.simulate.collect import collect
+from jaxrl_pess.simulate.counting import collect_counts, collect_every_pair_counts
+from jaxrl_pess.simulate.designs import collect_adaptively, collect_every_pair, collect_pairs
+from jaxrl_pess.simulate.simulator import Simulator, rollout
 
 if TYPE_CHECKING:
     from jaxrl_pess import diagnostics, envs, io, models
-    from jaxrl_pess.algorithms.cppo import CPPO, RewardPenalty, RobustValueIteration
-    from jaxrl_pess.algorithms.pspo import PSPO, OneSample, PolicyGradient
+    from jaxrl_pess.algorithms.model_based.cppo import CPPO, RewardPenalty, RobustValueIteration
+    from jaxrl_pess.algorithms.model_based.pspo import PSPO, OneSample, PolicyGradient
     from jaxrl_pess.fitting import fit
     from jaxrl_pess.io import Log, load_policy, read_log, read_mdp, save_policy
     from jaxrl_pess.study import Study, load_study
@@ -39,8 +40,8 @@ _LAZY = {
     "envs": "envs",
     "fit": "fitting",
     "models": "models",
-    **dict.fromkeys(["CPPO", "RewardPenalty", "RobustValueIteration"], "algorithms.cppo"),
-    **dict.fromkeys(["PSPO", "OneSample", "PolicyGradient"], "algorithms.pspo"),
+    **dict.fromkeys(["CPPO", "RewardPenalty", "RobustValueIteration"], "algorithms.model_based.cppo"),
+    **dict.fromkeys(["PSPO", "OneSample", "PolicyGradient"], "algorithms.model_based.pspo"),
     **dict.fromkeys(["Study", "load_study"], "study"),
     **dict.fromkeys(["io", "Log", "load_policy", "read_log", "read_mdp", "save_policy"], "io"),
 }

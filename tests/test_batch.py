@@ -10,8 +10,8 @@ from conftest import QUICK
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxrl_pess as jp
-from jaxrl_pess.ops.lapack import one_matrix_at_a_time
-from jaxrl_pess.ops.staging import split
+from jaxrl_pess._batch.lapack import one_matrix_at_a_time
+from jaxrl_pess._batch.staging import split
 
 TABLE = np.arange(12.0).reshape(4, 3)
 

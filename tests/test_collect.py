@@ -12,7 +12,7 @@ KEY = jax.random.key(0)
 
 @pytest.mark.parametrize("joint_limit", [2**20, 0], ids=["one table", "two tables"])
 def test_whole_episodes_have_their_exact_distribution(joint_limit, rng, monkeypatch, tolerance):
-    monkeypatch.setattr("jaxrl_pess.core.collect._MOST_JOINT_ENTRIES", joint_limit)
+    monkeypatch.setattr("jaxrl_pess.simulate.collect._MOST_JOINT_ENTRIES", joint_limit)
     P, R, initial = oracles.random_model(rng, 3, 3, 2)
     P, policy, K = 0.7 * P + 0.1, 0.7 * rng.dirichlet(np.ones(3), (2, 3)) + 0.1, 200_000 + bool(joint_limit)
     data = jax.device_get(jp.collect(KEY, jp.MDP(P, R, initial, 2), policy, K))

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import jaxrl_pess as jp
-from jaxrl_pess.core.counting import collect_counts
+from jaxrl_pess.simulate.counting import collect_counts
 
 KEY = jax.random.key(0)
 
@@ -34,7 +34,7 @@ def test_binomial_draws_have_their_distribution(tolerance):
     ],
 )
 def test_counts_have_the_distribution_of_episodes(noise, way, pooled, rng, monkeypatch):
-    monkeypatch.setattr("jaxrl_pess.core.counting._BLOCK_ROWS", 64)
+    monkeypatch.setattr("jaxrl_pess.simulate.counting._BLOCK_ROWS", 64)
     P, R, logger = rng.dirichlet(np.ones(3), (3, 3)), rng.random((3, 3)), rng.dirichlet(np.ones(3), 3)
     mdp = jp.MDP(P, R, [0.7, 0.3, 0], 4, terminal=[0, 0, 1], noise=noise)
 

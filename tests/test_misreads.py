@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 import jaxrl_pess as jp
 from jaxrl_pess.cli.main import app
-from jaxrl_pess.io.table import Table
+from jaxrl_pess.io.reading.table import Table
 
 gym, pandas = pytest.importorskip("gymnasium"), pytest.importorskip("pandas")
 BANDIT = {"action": [0, 1, 0, 1], "reward": [1.0, 2.0, 3.0, 4.0]}

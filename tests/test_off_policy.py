@@ -9,8 +9,8 @@ from scipy import stats
 import jaxrl_pess as jp
 from jaxrl_pess import diagnostics
 from jaxrl_pess.core.module import replace
-from jaxrl_pess.diagnostics.episodes import Episodes
-from jaxrl_pess.diagnostics.proved import least_mean
+from jaxrl_pess.diagnostics.off_policy.episodes import Episodes
+from jaxrl_pess.diagnostics.off_policy.proved import least_mean
 
 S, A, H = 3, 2, 3
 

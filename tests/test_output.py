@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 
 import jaxrl_pess as jp
 from jaxrl_pess.cli.main import app
-from jaxrl_pess.io.output import new_file, new_folder
+from jaxrl_pess.io.saving.output import new_file, new_folder
 
 NAMES = ("a", "b")
 TITLE = "\x1b]0;title\x07\x9b2J"

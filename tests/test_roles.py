@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxrl_pess as jp
-from jaxrl_pess.io import table
+from jaxrl_pess.io.reading import table
 
 TRIAL = {
     "account_id": [7, 5, 9, 8],

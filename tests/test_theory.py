@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxrl_pess as jp
 from jaxrl_pess import diagnostics
-from jaxrl_pess.algorithms.penalties import Bernstein, Hoeffding
+from jaxrl_pess.algorithms.value.penalties import Bernstein, Hoeffding
 from jaxrl_pess.estimators import RBF, Kernel, Linear, Table
 
 

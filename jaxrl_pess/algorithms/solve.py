@@ -3,9 +3,9 @@
 import jax
 from jaxtyping import Array
 
+from jaxrl_pess.algorithms.protocol import Algorithm
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.interfaces import Algorithm
 from jaxrl_pess.core.module import replace
 from jaxrl_pess.core.solution import Solution
 from jaxrl_pess.core.status import InputError, Status, first_cause

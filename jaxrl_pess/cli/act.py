@@ -14,7 +14,7 @@ from jaxrl_pess.cli.errors import reporting_errors
 from jaxrl_pess.cli.options import AsJson, DecimalMark, Overwrite, TextEncoding
 from jaxrl_pess.cli.terminal import inert
 from jaxrl_pess.io import load_policy
-from jaxrl_pess.io.output import new_file, write_table
+from jaxrl_pess.io.saving.output import new_file, write_table
 
 
 def act(

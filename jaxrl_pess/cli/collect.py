@@ -15,7 +15,7 @@ from jaxrl_pess.cli.errors import reporting_errors
 from jaxrl_pess.cli.options import AsJson, Overwrite
 from jaxrl_pess.cli.terminal import inert
 from jaxrl_pess.core.status import InputError
-from jaxrl_pess.io.output import new_file, write_table
+from jaxrl_pess.io.saving.output import new_file, write_table
 from jaxrl_pess.study.loggers import BEHAVIOURS
 from jaxrl_pess.study.sample import log_columns
 from jaxrl_pess.study.settings import Part, call_named, one_of

@@ -19,11 +19,11 @@ from jaxrl_pess.fitting.result import FILES
 from jaxrl_pess.fitting.verdict.finding import BoundKind
 from jaxrl_pess.fitting.verdict.wording import described_columns
 from jaxrl_pess.io import read_log, read_mdp
-from jaxrl_pess.io.output import first_folder, new_folder
-from jaxrl_pess.io.reader import KnownModelError, ShortEpisodes
-from jaxrl_pess.io.states import StateKind
-from jaxrl_pess.io.streams import ResetRows
-from jaxrl_pess.io.table import Lookalikes
+from jaxrl_pess.io.reading.reader import KnownModelError, ShortEpisodes
+from jaxrl_pess.io.reading.states import StateKind
+from jaxrl_pess.io.reading.streams import ResetRows
+from jaxrl_pess.io.reading.table import Lookalikes
+from jaxrl_pess.io.saving.output import first_folder, new_folder
 from jaxrl_pess.report.numbers import count, number
 
 

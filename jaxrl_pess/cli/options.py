@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 import typer
 
-from jaxrl_pess.io.sources import Encoding
-from jaxrl_pess.io.table import Decimal
+from jaxrl_pess.io.reading.sources import Encoding
+from jaxrl_pess.io.reading.table import Decimal
 
 COLUMNS, READING = "Columns (found by their usual names; `none` leaves one out)", "Reading"
 

@@ -11,7 +11,7 @@ from jaxrl_pess.cli.errors import reporting_errors
 from jaxrl_pess.cli.options import AsJson
 from jaxrl_pess.cli.terminal import inert
 from jaxrl_pess.core.status import InputError
-from jaxrl_pess.io.output import first_folder
+from jaxrl_pess.io.saving.output import first_folder
 from jaxrl_pess.report.numbers import count, number, percent
 from jaxrl_pess.study import Results, Study
 from jaxrl_pess.study.spec import named_studies

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from jaxrl_pess._backend.arrays import matmul, safe_divide
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.module import Module, field, replace
 from jaxrl_pess.core.row_checks import check_precision, check_rows, within_length
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.core.task import Task
-from jaxrl_pess.ops.arrays import matmul, safe_divide
 
 
 class Dataset(Module):

@@ -10,9 +10,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Integer
 
+from jaxrl_pess._backend.arrays import lookup, lookup_or_zero, matmul
+from jaxrl_pess._backend.layout import stored
 from jaxrl_pess.core.module import Module, field
 from jaxrl_pess.core.status import InputError
-from jaxrl_pess.ops.arrays import lookup, lookup_or_zero, matmul, stored
 from jaxrl_pess.ops.induction import value_of
 
 # Up to this many actions, one product for all of them is cheaper than gathering the chosen rows.

@@ -7,13 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
+from jaxrl_pess._backend.arrays import matmul
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.dynamics import Dense, Dynamics, Operator, Sparse
 from jaxrl_pess.core.module import Module, assemble, replace
 from jaxrl_pess.core.noise import Noise
 from jaxrl_pess.core.status import InputError, Status, require
 from jaxrl_pess.core.task import Task, check_feasible
-from jaxrl_pess.ops.arrays import matmul
 
 
 class Outcomes(NamedTuple):

@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from jaxrl_pess._backend.arrays import min_along, sum_along
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.module import Module, field, replace
 from jaxrl_pess.core.status import InputError, Status, require
 from jaxrl_pess.core.task import Task
-from jaxrl_pess.ops.arrays import min_along, sum_along
 from jaxrl_pess.ops.induction import value_of
 
 FAILED = -1

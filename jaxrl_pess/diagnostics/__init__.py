@@ -1,12 +1,14 @@
 """The quantities in both papers' theorems, in a known model; and a policy's value from a log. All are traceable."""
 
-from jaxrl_pess.diagnostics.bayesian import bayesian_average, bayesian_gap
-from jaxrl_pess.diagnostics.coverage import exploration, log_counts, sufficient_coverage
-from jaxrl_pess.diagnostics.decomposition import Decomposition, decompose, evaluation_error
-from jaxrl_pess.diagnostics.fitted_q import fitted_q_value, model_based_value
-from jaxrl_pess.diagnostics.held_out import held_out_bound
-from jaxrl_pess.diagnostics.importance import doubly_robust, weighted_importance_sampling
-from jaxrl_pess.diagnostics.information import (
+from jaxrl_pess.diagnostics.off_policy.fitted_q import fitted_q_value, model_based_value
+from jaxrl_pess.diagnostics.off_policy.held_out import held_out_bound
+from jaxrl_pess.diagnostics.off_policy.importance import doubly_robust, weighted_importance_sampling
+from jaxrl_pess.diagnostics.off_policy.proved import proved_bound
+from jaxrl_pess.diagnostics.off_policy.selection import bellman_targets, cross_validated_values, prediction_errors
+from jaxrl_pess.diagnostics.theory.bayesian import bayesian_average, bayesian_gap
+from jaxrl_pess.diagnostics.theory.coverage import exploration, log_counts, sufficient_coverage
+from jaxrl_pess.diagnostics.theory.decomposition import Decomposition, decompose, evaluation_error
+from jaxrl_pess.diagnostics.theory.information import (
     effective_dimension,
     expected_width,
     information_gain,
@@ -14,15 +16,13 @@ from jaxrl_pess.diagnostics.information import (
     maximal_information_gain,
     widths,
 )
-from jaxrl_pess.diagnostics.partial_coverage import (
+from jaxrl_pess.diagnostics.theory.partial_coverage import (
     concentrability,
     density_ratio,
     relative_condition_number,
     visitation,
 )
-from jaxrl_pess.diagnostics.proved import proved_bound
-from jaxrl_pess.diagnostics.quantifier import is_valid_quantifier, pessimism_bound, smallest_valid_beta
-from jaxrl_pess.diagnostics.selection import bellman_targets, cross_validated_values, prediction_errors
+from jaxrl_pess.diagnostics.theory.quantifier import is_valid_quantifier, pessimism_bound, smallest_valid_beta
 
 __all__ = [
     "Decomposition",

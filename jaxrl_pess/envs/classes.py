@@ -7,15 +7,15 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from jaxrl_pess._backend.arrays import matmul
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.estimators import RBF
 from jaxrl_pess.models import GP, KNR, Finite, Grid, LinearMixture, LowRank, Regulator
-from jaxrl_pess.models.grid import DEFAULT_SIZES
-from jaxrl_pess.ops.arrays import matmul
-from jaxrl_pess.ops.gamma import dirichlet
+from jaxrl_pess.models.continuous.grid import DEFAULT_SIZES
+from jaxrl_pess.ops.random.gamma import dirichlet
 
 _SPARSE = 0.3
 _START_STATES = 16

@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxrl_pess._backend.arrays import matmul
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.noise import Noise
-from jaxrl_pess.ops.arrays import matmul
 
 
 def random_tabular(

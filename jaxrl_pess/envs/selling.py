@@ -8,8 +8,8 @@ from jaxtyping import Array, Float
 
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.module import field
-from jaxrl_pess.core.simulator import Rule, Simulator
 from jaxrl_pess.core.task import Task
+from jaxrl_pess.simulate.simulator import Rule, Simulator
 
 _SELL = 1
 

@@ -8,15 +8,15 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, ScalarLike
 
+from jaxrl_pess._backend.arrays import matmul, safe_divide
 from jaxrl_pess.core import inputs
-from jaxrl_pess.core.experience import Targets
-from jaxrl_pess.core.interfaces import Estimate, Estimator, Logged
 from jaxrl_pess.core.module import as_pytree, replace
-from jaxrl_pess.core.pairs import to_pairs
 from jaxrl_pess.core.status import InputError, Status, require
 from jaxrl_pess.core.task import Task
+from jaxrl_pess.estimators.experience import Targets
 from jaxrl_pess.estimators.features import StateFeatures
-from jaxrl_pess.ops.arrays import matmul, safe_divide
+from jaxrl_pess.estimators.pairs import to_pairs
+from jaxrl_pess.estimators.protocol import Estimate, Estimator, Logged
 
 # A pair counts as covered once the log has removed more of its squared width than rounding could.
 _LEAST_EXPLAINED = 1e-3

@@ -6,13 +6,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, ScalarLike
 
-from jaxrl_pess.core.experience import Targets, map_steps
-from jaxrl_pess.core.interfaces import Estimate
+from jaxrl_pess._backend.arrays import matmul, safe_divide
+from jaxrl_pess._backend.blocks import map_blocks
 from jaxrl_pess.core.module import Module, field
 from jaxrl_pess.core.status import InputError, Status, first_cause, require
 from jaxrl_pess.estimators.base import FeatureEstimator, View, residual_squares, ridge_unit
-from jaxrl_pess.ops.arrays import matmul, safe_divide
-from jaxrl_pess.ops.blocks import map_blocks
+from jaxrl_pess.estimators.experience import Targets, map_steps
+from jaxrl_pess.estimators.protocol import Estimate
 
 _MOST_FEATURE_ENTRIES = 2**30
 

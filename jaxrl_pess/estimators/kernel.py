@@ -6,10 +6,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, ScalarLike
 
+from jaxrl_pess._backend.arrays import matmul, safe_divide, safe_sqrt
+from jaxrl_pess._backend.blocks import map_blocks
+from jaxrl_pess._backend.layout import VECTOR
 from jaxrl_pess.core import inputs as given
-from jaxrl_pess.core.interfaces import Logged
 from jaxrl_pess.core.module import field
-from jaxrl_pess.core.pairs import pair_index
 from jaxrl_pess.core.status import InputError, Status, first_cause, require
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.estimators import nystrom
@@ -17,10 +18,9 @@ from jaxrl_pess.estimators.base import FeatureEstimator, Features
 from jaxrl_pess.estimators.features import StateFeatures
 from jaxrl_pess.estimators.kernels import RBF, KernelFunction, SameAction
 from jaxrl_pess.estimators.linear import on_table
-from jaxrl_pess.ops.arrays import matmul, safe_divide, safe_sqrt
-from jaxrl_pess.ops.blocks import map_blocks
+from jaxrl_pess.estimators.pairs import pair_index
+from jaxrl_pess.estimators.protocol import Logged
 from jaxrl_pess.ops.bonus import explained_variance
-from jaxrl_pess.ops.layout import VECTOR
 from jaxrl_pess.ops.ridge import whitener
 
 # Default algorithms solve exactly up to the first size; the paper's door never approximates, and stops at the second.

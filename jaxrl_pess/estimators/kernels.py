@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxrl_pess._backend.arrays import matmul, safe_sqrt
+from jaxrl_pess._backend.layout import in_order, stored
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.module import Module, field, replace
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.estimators.features import moments
-from jaxrl_pess.ops.arrays import matmul, safe_sqrt, stored
-from jaxrl_pess.ops.layout import in_order
 
 # Up to this many coordinates, a distance is summed term by term: exact, and fused with what follows.
 _UNROLLED = 16

@@ -5,16 +5,16 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float, ScalarLike
 
-from jaxrl_pess.core.interfaces import Logged
+from jaxrl_pess._backend import packed
+from jaxrl_pess._backend.arrays import matmul, safe_sqrt
+from jaxrl_pess._backend.blocks import map_blocks, sum_blocks
+from jaxrl_pess._backend.layout import VECTOR, stored
 from jaxrl_pess.core.status import Status, require
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.estimators.base import FeatureEstimator
 from jaxrl_pess.estimators.features import StateFeatures
-from jaxrl_pess.ops import packed
-from jaxrl_pess.ops.arrays import matmul, safe_sqrt, stored
-from jaxrl_pess.ops.blocks import map_blocks, sum_blocks
+from jaxrl_pess.estimators.protocol import Logged
 from jaxrl_pess.ops.bonus import explained_variance
-from jaxrl_pess.ops.layout import VECTOR
 from jaxrl_pess.ops.ridge import resolvable, ridge_gram, whitener
 
 # Beyond these sizes the table of outer products costs more than it saves, and LAPACK takes over.

@@ -6,6 +6,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, ScalarLike
 
+from jaxrl_pess._backend.arrays import matmul, safe_divide
+from jaxrl_pess._backend.blocks import map_blocks
+from jaxrl_pess._backend.loops import scan_steps
 from jaxrl_pess.core.module import Module
 from jaxrl_pess.core.solution import Route
 from jaxrl_pess.core.status import InputError, Status, require
@@ -13,9 +16,6 @@ from jaxrl_pess.core.task import Task
 from jaxrl_pess.estimators.features import StateFeatures
 from jaxrl_pess.estimators.kernels import KernelFunction, SameAction
 from jaxrl_pess.estimators.linear import Linear
-from jaxrl_pess.ops.arrays import matmul, safe_divide
-from jaxrl_pess.ops.blocks import map_blocks
-from jaxrl_pess.ops.induction import scan_steps
 from jaxrl_pess.ops.spectral import Roots, psd_roots
 
 # The default rank shrinks for large logs, so that one table of features stays within the budget.

@@ -5,9 +5,10 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, ScalarLike
 
-from jaxrl_pess.core.experience import Targets
-from jaxrl_pess.core.interfaces import Estimate, Estimator
-from jaxrl_pess.ops.arrays import safe_divide, stored
+from jaxrl_pess._backend.arrays import safe_divide
+from jaxrl_pess._backend.layout import stored
+from jaxrl_pess.estimators.experience import Targets
+from jaxrl_pess.estimators.protocol import Estimate, Estimator
 from jaxrl_pess.ops.bonus import count_bonus
 
 

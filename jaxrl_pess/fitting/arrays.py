@@ -7,9 +7,9 @@ import numpy as np
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.module import replace
 from jaxrl_pess.core.task import Task
-from jaxrl_pess.diagnostics.episodes import Episodes
-from jaxrl_pess.diagnostics.fitted_q import Places
-from jaxrl_pess.io.log import Log
+from jaxrl_pess.diagnostics.off_policy.episodes import Episodes
+from jaxrl_pess.diagnostics.off_policy.fitted_q import Places
+from jaxrl_pess.io.reading.log import Log
 
 # Up to this size a log is padded to a power of two, so that logs of like size share their compiled programs.
 # A row of features costs far more than a row of a table, so there the padding soon costs more than compiling.

@@ -7,12 +7,11 @@ import jax
 import numpy as np
 
 from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.interfaces import Estimator
 from jaxrl_pess.core.module import replace
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.core.task import Task
-from jaxrl_pess.diagnostics.episodes import Episodes
-from jaxrl_pess.diagnostics.selection import (
+from jaxrl_pess.diagnostics.off_policy.episodes import Episodes
+from jaxrl_pess.diagnostics.off_policy.selection import (
     LEAST_FOLDED_EPISODES,
     Errors,
     bellman_targets,
@@ -20,9 +19,10 @@ from jaxrl_pess.diagnostics.selection import (
     prediction_errors,
 )
 from jaxrl_pess.estimators import Kernel, Linear, PolynomialFeatures, Table
+from jaxrl_pess.estimators.protocol import Estimator
 from jaxrl_pess.fitting.arrays import sample_of
 from jaxrl_pess.fitting.learning import BETAS
-from jaxrl_pess.io.log import Log
+from jaxrl_pess.io.reading.log import Log
 
 Dynamics = Literal["auto", "stationary", "per-step"]
 EstimatorName = Literal["auto", "table", "linear", "kernel"]

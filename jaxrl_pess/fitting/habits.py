@@ -9,7 +9,7 @@ from jaxrl_pess.core.guarded import Guarded, HabitTree, least_propensity, suppor
 from jaxrl_pess.core.module import replace
 from jaxrl_pess.core.policy import Policy
 from jaxrl_pess.fitting.arrays import pair_counts, sample_of
-from jaxrl_pess.io.log import Log
+from jaxrl_pess.io.reading.log import Log
 
 # A step's own count of an action overrules that of all steps once this many would be expected.
 _TELLING_COUNT = 5

@@ -7,7 +7,7 @@ from jaxrl_pess.fitting import policy_table
 from jaxrl_pess.fitting.result import Fitted
 from jaxrl_pess.fitting.summary import blank
 from jaxrl_pess.io import Advisor
-from jaxrl_pess.io.models import KnownModel
+from jaxrl_pess.io.reading.models import KnownModel
 
 _SHOWN_STATES = 100
 

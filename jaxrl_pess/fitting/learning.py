@@ -7,21 +7,22 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-from jaxrl_pess.algorithms.cppo import CPPO
-from jaxrl_pess.algorithms.pevi import PEVI
-from jaxrl_pess.algorithms.pspo import PSPO
+from jaxrl_pess._batch.batch import batch
+from jaxrl_pess.algorithms.model_based.cppo import CPPO
+from jaxrl_pess.algorithms.model_based.pspo import PSPO
+from jaxrl_pess.algorithms.protocol import Algorithm
 from jaxrl_pess.algorithms.solve import solve
+from jaxrl_pess.algorithms.value.pevi import PEVI
 from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.interfaces import Algorithm, Estimator
 from jaxrl_pess.core.module import assemble, replace
 from jaxrl_pess.core.policy import Mixture, Policy
 from jaxrl_pess.core.solution import Solution
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.core.task import Task
-from jaxrl_pess.diagnostics.held_out import TOGETHER
+from jaxrl_pess.diagnostics.off_policy.held_out import TOGETHER
 from jaxrl_pess.estimators import Table
+from jaxrl_pess.estimators.protocol import Estimator
 from jaxrl_pess.fitting.habits import shares
-from jaxrl_pess.ops import batch
 
 AlgorithmName = Literal["pevi", "pspo", "cppo", "plug-in"]
 BETAS = (0.0, 0.25, 0.5, 1.0, 2.0, 4.0)

@@ -8,7 +8,7 @@ import numpy as np
 from jaxrl_pess.core.guarded import Guarded
 from jaxrl_pess.core.module import replace
 from jaxrl_pess.core.solution import Solution
-from jaxrl_pess.io.log import Log
+from jaxrl_pess.io.reading.log import Log
 
 _SAMPLE = 4096
 

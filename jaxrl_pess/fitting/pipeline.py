@@ -7,10 +7,11 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
+from jaxrl_pess.algorithms.protocol import Algorithm
 from jaxrl_pess.core import inputs
-from jaxrl_pess.core.interfaces import Algorithm, Estimator
 from jaxrl_pess.core.module import replace
 from jaxrl_pess.core.status import InputError
+from jaxrl_pess.estimators.protocol import Estimator
 from jaxrl_pess.fitting import policy_table, splitting, summary, usage
 from jaxrl_pess.fitting.arrays import episodes_of, pair_counts
 from jaxrl_pess.fitting.choices import Choice, Dynamics, EstimatorName, choose, choose_beta

@@ -7,9 +7,9 @@ import numpy as np
 from jaxrl_pess.core.guarded import Guarded
 from jaxrl_pess.core.policy import Policy
 from jaxrl_pess.io.labels import Labels
-from jaxrl_pess.io.log import Log
-from jaxrl_pess.io.output import Coded
+from jaxrl_pess.io.reading.log import Log
 from jaxrl_pess.io.rowwise import at_steps, probabilities_at
+from jaxrl_pess.io.saving.output import Coded
 
 _MOST_EXAMPLES = 10_000
 

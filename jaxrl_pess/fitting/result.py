@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxrl_pess.fitting.verdict.wording import described_columns
 from jaxrl_pess.io import Advisor, save_policy
-from jaxrl_pess.io.output import new_folder, write_json, write_table
+from jaxrl_pess.io.saving.output import new_folder, write_json, write_table
 from jaxrl_pess.report.page import write_page
 
 FORMAT_VERSION = 1

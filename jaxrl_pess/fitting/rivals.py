@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 
 from jaxrl_pess.core.guarded import Guarded
 from jaxrl_pess.core.module import replace
-from jaxrl_pess.io.log import Log
+from jaxrl_pess.io.reading.log import Log
 from jaxrl_pess.io.rowwise import at_steps, probabilities_at
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxrl_pess.fitting.verdict.cells import key_of
 from jaxrl_pess.fitting.verdict.units import LEAST_UNITS, unit_of_episodes
-from jaxrl_pess.io.log import Log
+from jaxrl_pess.io.reading.log import Log
 
 
 def in_own_order(log: Log) -> Log:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxrl_pess.io.log import Log
+from jaxrl_pess.io.reading.log import Log
 from jaxrl_pess.io.rowwise import probabilities_in_blocks
 
 _SHOWN_REGIONS, _SHOWN_ACTIONS, _SHOWN_DEPARTURES = 40, 25, 12

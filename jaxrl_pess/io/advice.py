@@ -8,14 +8,14 @@ import numpy as np
 
 from jaxrl_pess.core.policy import Mixture, Policy
 from jaxrl_pess.core.status import InputError
-from jaxrl_pess.io import cells, names
 from jaxrl_pess.io.labels import Labels
-from jaxrl_pess.io.levels import read_levels
-from jaxrl_pess.io.output import Coded
+from jaxrl_pess.io.reading import cells, names
+from jaxrl_pess.io.reading.levels import read_levels
+from jaxrl_pess.io.reading.sources import Encoding, opened
+from jaxrl_pess.io.reading.states import to_vectors
+from jaxrl_pess.io.reading.table import Decimal, Table
 from jaxrl_pess.io.rowwise import probabilities_at
-from jaxrl_pess.io.sources import Encoding, opened
-from jaxrl_pess.io.states import to_vectors
-from jaxrl_pess.io.table import Decimal, Table
+from jaxrl_pess.io.saving.output import Coded
 
 FORMAT_VERSION = 1  # of the table of advice
 

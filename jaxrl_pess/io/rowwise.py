@@ -6,11 +6,11 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxrl_pess._batch.batch import batch
 from jaxrl_pess.core.guarded import Guarded
 from jaxrl_pess.core.module import replace
 from jaxrl_pess.core.policy import Policy, advised_chances
-from jaxrl_pess.io.log import Log
-from jaxrl_pess.ops import batch
+from jaxrl_pess.io.reading.log import Log
 
 # Small enough that a log and samples of it all fill such blocks, and so share one compiled program.
 _BLOCK = 128

@@ -12,10 +12,10 @@ from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.module import Module
 from jaxrl_pess.core.policy import Policy
-from jaxrl_pess.core.simulator import Simulator
 from jaxrl_pess.core.solution import RadiusKind, Route, Solution
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.core.task import Task
+from jaxrl_pess.simulate.simulator import Simulator
 
 
 class Draws(NamedTuple):

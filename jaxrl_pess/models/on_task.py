@@ -10,7 +10,7 @@ from jaxrl_pess.core.module import replace
 from jaxrl_pess.core.status import InputError, Status, require
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.models.base import ConfidenceSet, Fit
-from jaxrl_pess.models.counted import with_start
+from jaxrl_pess.models.finite.counted import with_start
 
 
 def fit_on_task(task: Task, data: Dataset, fit: Fit) -> Fit:

@@ -5,9 +5,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, ScalarLike
 
-from jaxrl_pess.ops.arrays import matmul, safe_sqrt
-from jaxrl_pess.ops.layout import aligned_half
-from jaxrl_pess.ops.triangular import solve_lower
+from jaxrl_pess._backend.arrays import matmul, safe_sqrt
+from jaxrl_pess._backend.layout import aligned_half
+from jaxrl_pess._backend.triangular import solve_lower
 
 _WORTH_SPLITTING = 128
 

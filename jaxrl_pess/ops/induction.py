@@ -7,9 +7,11 @@ import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, Integer
+from jaxtyping import Array, Bool, Float, Int, Integer
 
-from jaxrl_pess.ops.arrays import lookup, max_along, min_along, stored
+from jaxrl_pess._backend.arrays import lookup, max_along, min_along
+from jaxrl_pess._backend.layout import stored
+from jaxrl_pess._backend.loops import scan_steps
 
 
 def backward_induction(
@@ -21,32 +23,6 @@ def backward_induction(
     Returns the values at step 0 and the outputs stacked in step order.
     """
     return scan_steps(backup, final_values, per_step, horizon, reverse=True)
-
-
-def scan_steps(
-    step: Callable[[Any, Any], tuple[Any, Any]], carry: Any, per_step: Any, length: int, *, reverse: bool = False
-) -> tuple[Any, Any]:
-    """Like `lax.scan`, but a leaf with a leading axis of length 1 is shared by every step, never copied."""
-    leaves, structure = jax.tree.flatten(per_step)
-    for leaf in leaves:
-        chex.assert_shape(leaf, ({1, length}, ...))
-    shared = [leaf[0] if len(leaf) == 1 else None for leaf in leaves]
-    scanned = [None if len(leaf) == 1 else leaf for leaf in leaves]
-
-    def body(carry: Any, sliced: list[Any]) -> tuple[Any, Any]:
-        return step(carry, structure.unflatten([b if a is None else a for a, b in zip(shared, sliced, strict=True)]))
-
-    if jax.sharding.get_abstract_mesh().manual_axes:
-        first = jax.tree.map(lambda leaf: leaf[0], scanned)
-        for _ in jax.tree.leaves(carry):
-            carry = jax.tree.map(_vary_like, carry, jax.eval_shape(body, carry, first)[0])
-    return jax.lax.scan(body, carry, scanned, length=length, reverse=reverse)
-
-
-def _vary_like(start: Array, result: Any) -> Array:
-    """Under `shard_map` a loop's carry must start out varying over the same devices as its result."""
-    missing = result.manual_axis_type.varying - jax.typeof(start).manual_axis_type.varying
-    return jax.lax.pcast(start, tuple(missing), to="varying") if missing else start
 
 
 @jax.custom_jvp
@@ -69,6 +45,16 @@ def _greedy_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Any, Any
     """The derivative of `max` divides by the number of entries equal to it, which recomputing them can round to 0."""
     best, action = greedy(*primals)
     return (best, action), (value_of(tangents[0], action), np.zeros(len(best), jax.dtypes.float0))
+
+
+def greedy_among(
+    eligible: Bool[Array, "S A"], q: Float[Array, "S A"], preference: Float[Array, "S A"], magnitude: Float[Array, ""]
+) -> tuple[Float[Array, " S"], Int[Array, " S"]]:
+    """Return each state's best eligible value and its action, with ties to the preferred."""
+    values, _ = greedy(jnp.where(eligible, q, -jnp.inf))
+    # Equal values differ by rounding, which must not decide: the policy would change with the unit of reward.
+    rounding = 16 * jnp.finfo(q.dtype).eps * jnp.maximum(jnp.abs(values), jnp.abs(magnitude))
+    return values, greedy(jnp.where(eligible & (q >= (values - rounding)[:, None]), preference, -jnp.inf))[1]
 
 
 def value_of(q: Float[Array, "S A"], action: Integer[Array, " S"]) -> Float[Array, " S"]:

@@ -4,9 +4,9 @@ import chex
 import jax.numpy as jnp
 from jaxtyping import Array, Float, ScalarLike
 
-from jaxrl_pess.ops.arrays import matmul
-from jaxrl_pess.ops.layout import aligned_half, in_order
-from jaxrl_pess.ops.triangular import cholesky_and_inverse, cholesky_and_inverse_diagonal, cholesky_solve
+from jaxrl_pess._backend.arrays import matmul
+from jaxrl_pess._backend.layout import aligned_half, in_order
+from jaxrl_pess._backend.triangular import cholesky_and_inverse, cholesky_and_inverse_diagonal, cholesky_solve
 
 _SMALL_BLOCK = 48
 

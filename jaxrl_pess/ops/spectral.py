@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxrl_pess.ops.arrays import matmul, safe_divide, safe_sqrt
-from jaxrl_pess.ops.induction import scan_steps
-from jaxrl_pess.ops.lanes import from_lanes
-from jaxrl_pess.ops.triangular import cholesky_and_inverse
+from jaxrl_pess._backend.arrays import matmul, safe_divide, safe_sqrt
+from jaxrl_pess._backend.lanes import from_lanes
+from jaxrl_pess._backend.loops import scan_steps
+from jaxrl_pess._backend.triangular import cholesky_and_inverse
 
 # A ratio above this counts as infinite, as working with it could overflow float32.
 _LARGEST_RATIO = 1e30

@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Integer
 
-from jaxrl_pess.ops.arrays import lookup, stored
-from jaxrl_pess.ops.lanes import from_lanes
+from jaxrl_pess._backend.arrays import lookup
+from jaxrl_pess._backend.lanes import from_lanes
+from jaxrl_pess._backend.layout import stored
 
 _ONE_PLACE_A_ROW = jax.lax.ScatterDimensionNumbers((1,), (), (0,))
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import jax
 import psutil
 
+from jaxrl_pess._batch.cores import core_count
 from jaxrl_pess.core.status import InputError
-from jaxrl_pess.ops.cores import core_count
 from jaxrl_pess.study.plan import Plan
 
 # Roughly how many arrays of a trial's largest size are alive at once, and the bytes to summarise a row.

@@ -12,15 +12,15 @@ from jaxtyping import Array
 from jaxrl_pess import envs
 from jaxrl_pess.algorithms.solve import solve
 from jaxrl_pess.core import inputs
-from jaxrl_pess.core.collect import collect
-from jaxrl_pess.core.counting import Way, can_draw_counts, collect_counts, collect_every_pair_counts
 from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.designs import collect_adaptively, collect_every_pair, collect_pairs
 from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.module import as_pytree, replace
 from jaxrl_pess.core.policy import Policy, for_task
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.diagnostics import visitation
+from jaxrl_pess.simulate.collect import collect
+from jaxrl_pess.simulate.counting import Way, can_draw_counts, collect_counts, collect_every_pair_counts
+from jaxrl_pess.simulate.designs import collect_adaptively, collect_every_pair, collect_pairs
 from jaxrl_pess.study.methods import Context, method_from
 from jaxrl_pess.study.settings import Part, call_named
 from jaxrl_pess.study.worlds import World

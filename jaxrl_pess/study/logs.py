@@ -5,15 +5,15 @@ from typing import Any, Literal
 
 from jaxtyping import Array
 
-from jaxrl_pess.algorithms.iteration import FittedIteration
-from jaxrl_pess.algorithms.pevi import PaperPEVI
-from jaxrl_pess.algorithms.refined import RefinedPEVI
-from jaxrl_pess.core import counting
-from jaxrl_pess.core.collect import check_log_size
+from jaxrl_pess.algorithms.value.iteration import FittedIteration
+from jaxrl_pess.algorithms.value.pevi import PaperPEVI
+from jaxrl_pess.algorithms.value.refined import RefinedPEVI
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.module import Module, field
 from jaxrl_pess.core.status import InputError
+from jaxrl_pess.simulate import counting
+from jaxrl_pess.simulate.collect import check_log_size
 from jaxrl_pess.study.loggers import Logger
 from jaxrl_pess.study.methods import Method
 from jaxrl_pess.study.worlds import World

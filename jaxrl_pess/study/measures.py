@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxrl_pess import diagnostics
-from jaxrl_pess.algorithms.penalties import Elliptical
-from jaxrl_pess.algorithms.pevi import PEVI, PaperPEVI
-from jaxrl_pess.core.collect import collect
+from jaxrl_pess._backend.arrays import safe_sqrt
+from jaxrl_pess.algorithms.value.penalties import Elliptical
+from jaxrl_pess.algorithms.value.pevi import PEVI, PaperPEVI
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.module import replace
@@ -19,7 +19,7 @@ from jaxrl_pess.core.policy import Mixture
 from jaxrl_pess.core.solution import Solution
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.models import KNR, Regulator, Tabular
-from jaxrl_pess.ops.arrays import safe_sqrt
+from jaxrl_pess.simulate.collect import collect
 from jaxrl_pess.study.loggers import Logger
 from jaxrl_pess.study.methods import Method
 from jaxrl_pess.study.worlds import World

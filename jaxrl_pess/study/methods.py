@@ -6,16 +6,17 @@ from typing import Any, Literal, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxrl_pess.algorithms import theory
-from jaxrl_pess.algorithms.baselines import BehaviourCloning, PlugIn
-from jaxrl_pess.algorithms.cppo import CPPO, RewardPenalty, RobustValueIteration
-from jaxrl_pess.algorithms.pevi import PEVI
-from jaxrl_pess.algorithms.pspo import PSPO, OneSample, PolicyGradient
-from jaxrl_pess.algorithms.refined import RefinedPEVI
-from jaxrl_pess.core.interfaces import Algorithm, Estimator
+from jaxrl_pess.algorithms.model_based.cppo import CPPO, RewardPenalty, RobustValueIteration
+from jaxrl_pess.algorithms.model_based.pspo import PSPO, OneSample, PolicyGradient
+from jaxrl_pess.algorithms.protocol import Algorithm
+from jaxrl_pess.algorithms.value import theory
+from jaxrl_pess.algorithms.value.baselines import BehaviourCloning, PlugIn
+from jaxrl_pess.algorithms.value.pevi import PEVI
+from jaxrl_pess.algorithms.value.refined import RefinedPEVI
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.estimators import FeatureEstimator
+from jaxrl_pess.estimators.protocol import Estimator
 from jaxrl_pess.study.parts import PENALTIES, estimator_from, model_from
 from jaxrl_pess.study.settings import Part, call_named, call_with, take
 from jaxrl_pess.study.worlds import World

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.io import database as sql
-from jaxrl_pess.io.output import copy, new_file, write_records
+from jaxrl_pess.io.saving.output import copy, new_file, write_records
 from jaxrl_pess.study.integrity import file_checksum
 from jaxrl_pess.study.plan import Plan, axes_of
 from jaxrl_pess.study.results import ROWS, Results

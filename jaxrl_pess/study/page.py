@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterator
 from typing import Any
 
-from jaxrl_pess.io.output import new_file
+from jaxrl_pess.io.saving.output import new_file
 from jaxrl_pess.report.page import write_page
 from jaxrl_pess.study import plot_settings
 from jaxrl_pess.study.direction import shown_tails

@@ -6,9 +6,9 @@ from typing import Any
 import jax
 
 from jaxrl_pess import estimators, models
-from jaxrl_pess.algorithms import penalties
-from jaxrl_pess.core.interfaces import Estimator
+from jaxrl_pess.algorithms.value import penalties
 from jaxrl_pess.core.status import InputError
+from jaxrl_pess.estimators.protocol import Estimator
 from jaxrl_pess.study.settings import Part, call_named
 from jaxrl_pess.study.worlds import World
 

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from jaxrl_pess._batch.batch import Footprint, batch, footprint
 from jaxrl_pess.core.status import InputError
-from jaxrl_pess.ops.batch import Footprint, batch, footprint
-from jaxrl_pess.ops.bits import key_of
+from jaxrl_pess.ops.random.bits import key_of
 from jaxrl_pess.study.direction import Better
 
 Cell = dict[str, Any]

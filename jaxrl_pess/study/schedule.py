@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Protocol, Self
 
 import jax
 
-from jaxrl_pess.ops.batch import runs_on_cores
-from jaxrl_pess.ops.cores import core_count
+from jaxrl_pess._batch.batch import runs_on_cores
+from jaxrl_pess._batch.cores import core_count
 from jaxrl_pess.study.plan import Columns, Group, Plan
 
 _LEAST_SECONDS, _MOST_SECONDS, _SHARE_OF_RUN = 2.0, 60.0, 1 / 20

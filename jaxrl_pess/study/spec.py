@@ -10,10 +10,10 @@ from typing import Any
 
 import jax
 
-from jaxrl_pess.core.collect import check_log_size
 from jaxrl_pess.core.module import as_pytree
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.ops import keys
+from jaxrl_pess.simulate.collect import check_log_size
 from jaxrl_pess.study import plot_settings
 from jaxrl_pess.study.alike import sorted_by_shape
 from jaxrl_pess.study.loggers import BEHAVIOURS, Logger

@@ -14,8 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl_pess.core.status import InputError
-from jaxrl_pess.io.output import new_file, write_json
-from jaxrl_pess.io.scratch import remove, sole_writer
+from jaxrl_pess.io.saving.output import new_file, write_json
+from jaxrl_pess.io.saving.scratch import remove, sole_writer
 from jaxrl_pess.study.integrity import read_arrays, record_checksum
 from jaxrl_pess.study.plan import Columns, Plan
 

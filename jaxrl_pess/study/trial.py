@@ -12,8 +12,8 @@ from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.module import Module, field
 from jaxrl_pess.core.planning import evaluate, plan
-from jaxrl_pess.core.simulator import Simulator, rollout
 from jaxrl_pess.core.status import InputError
+from jaxrl_pess.simulate.simulator import Simulator, rollout
 from jaxrl_pess.study.alike import Alike
 from jaxrl_pess.study.measures import Measure, Solved
 from jaxrl_pess.study.methods import Method

@@ -12,9 +12,9 @@ from jaxrl_pess import envs
 from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.noise import Bernoulli, Gaussian, Noise
 from jaxrl_pess.core.policy import Policy
-from jaxrl_pess.core.simulator import Simulator
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.models import ModelClass
+from jaxrl_pess.simulate.simulator import Simulator
 
 NoiseName = Literal["none", "bernoulli", "gaussian"]
 # A study needs the optimal value, which is found on a grid.

@@ -7,7 +7,7 @@ from jaxrl_pess.fitting.verdict.context import Context, Examples
 from jaxrl_pess.fitting.verdict.learners import regress
 from jaxrl_pess.fitting.verdict.propensities import Estimated
 from jaxrl_pess.fitting.verdict.units import unit_of_rows
-from jaxrl_pess.io.log import Log
+from jaxrl_pess.io.reading.log import Log
 
 _MOST_WEIGHT, _MOST_FITTED_ROWS = 10.0, 2**15
 

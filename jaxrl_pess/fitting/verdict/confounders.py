@@ -10,9 +10,9 @@ from jaxrl_pess.fitting.verdict.context import Context, Encoding
 from jaxrl_pess.fitting.verdict.finding import WithheldError
 from jaxrl_pess.fitting.verdict.statistics import is_significant, unexplained, without_rounding, z_scores
 from jaxrl_pess.fitting.verdict.units import unit_of_rows
-from jaxrl_pess.io import names
-from jaxrl_pess.io.covariates import Covariate
-from jaxrl_pess.io.log import Log
+from jaxrl_pess.io.reading import names
+from jaxrl_pess.io.reading.covariates import Covariate
+from jaxrl_pess.io.reading.log import Log
 
 # Of the test on the action, over all columns; and of that on the outcome, for each.
 _ACTION_LEVEL, _OUTCOME_LEVEL = 0.01, 0.05

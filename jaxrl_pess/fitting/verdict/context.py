@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxrl_pess.fitting.verdict.cells import commonest, key_of
-from jaxrl_pess.io.covariates import Covariate
-from jaxrl_pess.io.log import Log
+from jaxrl_pess.io.reading.covariates import Covariate
+from jaxrl_pess.io.reading.log import Log
 
 _MOST_INDICATORS = 64
 

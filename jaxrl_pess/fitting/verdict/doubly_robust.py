@@ -24,7 +24,7 @@ from jaxrl_pess.fitting.verdict.learners import classify, regress
 from jaxrl_pess.fitting.verdict.propensities import Estimated, weights_misfit
 from jaxrl_pess.fitting.verdict.statistics import interval
 from jaxrl_pess.fitting.verdict.units import unit_of_episodes, unit_of_rows
-from jaxrl_pess.io.log import Log
+from jaxrl_pess.io.reading.log import Log
 
 _MOST_ROWS, _MOST_ENTRIES, _MOST_FITTED_ROWS, _MOST_RIVALS_ENTRIES = 2**22, 2**25, 2**18, 2**18
 # With more rows, the margin of the bound would shrink below the error of a model of the logger on numbers.

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
-from jaxrl_pess.core.interfaces import Estimator
+from jaxrl_pess.estimators.protocol import Estimator
 from jaxrl_pess.fitting.habits import Habits
-from jaxrl_pess.io.log import Log
+from jaxrl_pess.io.reading.log import Log
 
 FAILURE_PROBABILITY = 0.05
 BoundKind = Literal["approximate", "proved"]

@@ -10,7 +10,7 @@ from scipy import sparse
 from jaxrl_pess.fitting.arrays import rows_by_step
 from jaxrl_pess.fitting.verdict.statistics import effective_count
 from jaxrl_pess.fitting.verdict.units import unit_of_episodes
-from jaxrl_pess.io.log import Log
+from jaxrl_pess.io.reading.log import Log
 from jaxrl_pess.io.rowwise import probabilities_in_blocks
 
 _MOST_WEIGHT = 1e100

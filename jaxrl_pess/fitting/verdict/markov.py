@@ -10,16 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from jaxrl_pess._batch.batch import batch
 from jaxrl_pess.core.guarded import OrAsBefore, least_propensity
 from jaxrl_pess.core.inputs import to_device
-from jaxrl_pess.core.interfaces import Estimator
 from jaxrl_pess.core.module import assemble, replace
 from jaxrl_pess.core.policy import Policy
 from jaxrl_pess.core.task import Task
-from jaxrl_pess.diagnostics.episodes import Episodes
-from jaxrl_pess.diagnostics.fitted_q import Places, values_at
-from jaxrl_pess.diagnostics.held_out import TOGETHER, bounds_from, resample, resampled
+from jaxrl_pess.diagnostics.off_policy.episodes import Episodes
+from jaxrl_pess.diagnostics.off_policy.fitted_q import Places, values_at
+from jaxrl_pess.diagnostics.off_policy.held_out import TOGETHER, bounds_from, resample, resampled
 from jaxrl_pess.estimators import Table
+from jaxrl_pess.estimators.protocol import Estimator
 from jaxrl_pess.fitting.arrays import episodes_of, pair_counts, sample_of
 from jaxrl_pess.fitting.habits import shares
 from jaxrl_pess.fitting.rivals import own_parts, whole_policy
@@ -27,8 +28,7 @@ from jaxrl_pess.fitting.verdict.finding import FAILURE_PROBABILITY, Finding, Int
 from jaxrl_pess.fitting.verdict.following import Followed, advice_on, is_cut
 from jaxrl_pess.fitting.verdict.statistics import interval
 from jaxrl_pess.fitting.verdict.units import unit_of_episodes
-from jaxrl_pess.io.log import Log
-from jaxrl_pess.ops import batch
+from jaxrl_pess.io.reading.log import Log
 
 # With any of these, an order statistic of the draws has exactly the stated chance of being too high.
 _RESAMPLES = (399, 199, 99, 39, 19)

@@ -15,8 +15,8 @@ from jaxrl_pess.fitting.verdict.context import Context
 from jaxrl_pess.fitting.verdict.finding import Split
 from jaxrl_pess.fitting.verdict.learners import classify
 from jaxrl_pess.fitting.verdict.units import unit_of_rows
-from jaxrl_pess.io.covariates import Covariate
-from jaxrl_pess.io.log import Log
+from jaxrl_pess.io.reading.covariates import Covariate
+from jaxrl_pess.io.reading.log import Log
 
 # Weights may average this far from 1, as propensities are rounded, plus this many standard errors.
 _SLACK, _MOST_ERRORS = 0.02, 4.0

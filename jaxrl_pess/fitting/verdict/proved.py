@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from jaxrl_pess.diagnostics import proved_bound
-from jaxrl_pess.diagnostics.proved import by_counts, least_mean
+from jaxrl_pess.diagnostics.off_policy.proved import by_counts, least_mean
 from jaxrl_pess.fitting.arrays import episodes_of
 from jaxrl_pess.fitting.verdict.finding import FAILURE_PROBABILITY, Finding, Interval
 from jaxrl_pess.fitting.verdict.markov import MarkovModel

@@ -12,7 +12,7 @@ from jaxrl_pess.fitting.verdict.finding import Split, WithheldError
 from jaxrl_pess.fitting.verdict.following import advice_on, is_cut
 from jaxrl_pess.fitting.verdict.statistics import is_significant, unexplained, without_rounding, z_scores
 from jaxrl_pess.fitting.verdict.units import unit_of_rows
-from jaxrl_pess.io.log import Log
+from jaxrl_pess.io.reading.log import Log
 
 _LEVEL = 0.003  # of the checks together, and again of those on the step
 _MOST_ROWS, _MOST_ENTRIES, _MOST_LABELS, _LANDMARKS = 2**18, 2**23, 8, 128

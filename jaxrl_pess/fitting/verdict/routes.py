@@ -14,8 +14,8 @@ from jaxrl_pess.fitting.verdict.finding import BoundKind, Finding, Split, Withhe
 from jaxrl_pess.fitting.verdict.following import Followed, advice_on
 from jaxrl_pess.fitting.verdict.markov import MarkovModel
 from jaxrl_pess.fitting.verdict.proved import with_proof
-from jaxrl_pess.io import names
-from jaxrl_pess.io.log import Log
+from jaxrl_pess.io.reading import names
+from jaxrl_pess.io.reading.log import Log
 
 LEAST_EPISODES = 20
 """That the weights must be worth, for a bound from reweighting."""

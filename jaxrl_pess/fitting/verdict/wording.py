@@ -3,8 +3,8 @@
 from typing import Any
 
 from jaxrl_pess.fitting.verdict.finding import Finding
-from jaxrl_pess.io import names
-from jaxrl_pess.io.log import Log
+from jaxrl_pess.io.reading import names
+from jaxrl_pess.io.reading.log import Log
 
 
 def reason(found: Finding, is_better: bool) -> str:

@@ -1,0 +1,23 @@
+"""Shapes and orders in memory that suit a CPU's vector units."""
+
+import jax
+from jaxtyping import Array
+
+# Loops and products run fastest over a last axis that is a multiple of the first, and may not vectorise at all
+# unless it is one of the second.
+VECTOR, HALF_VECTOR = 16, 8
+
+
+def aligned_half(size: int) -> int:
+    """Return about half of `size`, as a whole number of pairs of vectors, which is how products are tiled."""
+    return (size + 2 * VECTOR) // (4 * VECTOR) * 2 * VECTOR
+
+
+def stored(x: Array) -> Array:
+    """Make a CPU compute `x` in a loop of its own. Fused into its users it may be repeated, or not vectorise."""
+    return jax.lax.optimization_barrier(x) if jax.default_backend() == "cpu" else x
+
+
+def in_order(x: Array) -> Array:
+    """Store `x` with its last axis side by side. Alone, `stored` lets the compiler pick any order of the axes."""
+    return stored(x.ravel()).reshape(x.shape)

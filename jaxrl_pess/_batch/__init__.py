@@ -1,0 +1,1 @@
+"""`batch`, and the runtime that spreads its chunks over cores or devices."""

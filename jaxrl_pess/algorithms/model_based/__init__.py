@@ -1,0 +1,1 @@
+"""CPPO, PS-PO and their baselines (Uehara and Sun)."""

@@ -1,0 +1,68 @@
+"""Mirror ascent of a policy against the worst of a small pool of models."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxrl_pess._backend.arrays import matmul, sum_along
+from jaxrl_pess.algorithms.model_based.adversary import linearised_value
+from jaxrl_pess.core.dynamics import Operator
+from jaxrl_pess.core.module import replace
+from jaxrl_pess.core.planning import mass_under, values_under
+from jaxrl_pess.core.policy import Policy
+from jaxrl_pess.models import ConfidenceSet
+from jaxrl_pess.ops.mirror import raise_logits, to_probabilities
+
+_STEPS_PER_EPOCH = 25
+_ADVERSARY_RATE, _MEMORY = 0.3, 0.9
+
+
+class Ascent(NamedTuple):
+    logits: Float[Array, "H S A"]
+    usual: Float[Array, "H S"]
+    """A running mean of how often the worst models reach each state."""
+    pool: Array
+    values: Float[Array, " pool"]
+
+    @staticmethod
+    def start(logits: Array, pool: Array) -> "Ascent":
+        return Ascent(jax.nn.log_softmax(logits), jnp.ones(logits.shape[:2]), pool, jnp.zeros(len(pool)))
+
+    def admitting(self, parameters: Array) -> "Ascent":
+        """Put a model in the place of the pool's mildest."""
+        return self._replace(pool=self.pool.at[self.values.argmax()].set(parameters))
+
+
+def ascend(models: ConfidenceSet, ascent: Ascent, epoch: Array, is_due: Array | bool = True) -> tuple[Ascent, Array]:
+    """Take an epoch's steps, or none unless it `is_due`, and return their mean policy."""
+    centre = models.model(models.centre())
+
+    def dynamics_of(parameters: Array) -> Operator:
+        return models.model(parameters).dynamics
+
+    def step(time: Array, carry: tuple[Ascent, Operator, Array]) -> tuple[Ascent, Operator, Array]:
+        (logits, usual, pool, _), laws, total = carry
+        policy = Policy(to_probabilities(logits))
+        v, q = jax.vmap(lambda law: values_under(replace(centre, dynamics=law), policy))(laws)
+        values = matmul(v[:, 0], centre.initial)
+        worst = values.argmin()
+        law, v, q = jax.tree.map(lambda x: x[worst], (laws, v, q))
+        mass = mass_under(replace(centre, dynamics=law), policy)
+        if not models.is_finite:
+            here = pool[worst]
+            target = models.oracle(here, jax.grad(lambda x: linearised_value(models.model(x), v, mass))(here))
+            moved = here + _ADVERSARY_RATE * (target - here)
+            pool, laws = jax.tree.map(lambda x, new: x.at[worst].set(new), (pool, laws), (moved, dynamics_of(moved)))
+        # Each model speaks for the states that it reaches. Plain π·exp(ηA) would settle in the wrong place.
+        reached = jnp.abs(sum_along(mass)) + 1e-6
+        usual = jnp.where(time == 0, reached, _MEMORY * usual + (1 - _MEMORY) * reached)
+        step_size = 3 / centre.task.reward_span * jax.lax.rsqrt(1 + time.astype(float) / 10)
+        logits = raise_logits(logits, (reached / usual)[..., None] * (q - v[..., None]), step_size)
+        return Ascent(logits, usual, pool, values), laws, total + policy.table
+
+    # The pool's laws are carried, as a step changes at most one of them.
+    first, start = epoch * _STEPS_PER_EPOCH, (ascent, jax.vmap(dynamics_of)(ascent.pool), jnp.zeros_like(ascent.logits))
+    ascent, _, total = jax.lax.fori_loop(first, first + is_due * _STEPS_PER_EPOCH, step, start)
+    return ascent, total / _STEPS_PER_EPOCH

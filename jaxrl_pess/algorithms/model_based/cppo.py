@@ -1,0 +1,143 @@
+"""Constrained pessimistic policy optimisation (Uehara and Sun, Algorithm 1), and two simpler uses of its set."""
+
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from jaxrl_pess.algorithms.model_based.base import Learned, ModelBased, best_allowed, learned
+from jaxrl_pess.algorithms.model_based.maxmin import search
+from jaxrl_pess.core import inputs
+from jaxrl_pess.core.mdp import MDP
+from jaxrl_pess.core.module import field, replace
+from jaxrl_pess.core.planning import plan, value_under, values_under
+from jaxrl_pess.core.policy import Policy
+from jaxrl_pess.core.status import Status, first_cause, require
+from jaxrl_pess.models import ConfidenceSet, Fit, ModelClass
+from jaxrl_pess.models.on_task import SetOnTask
+
+# As shares of the range of a return: the gap at which a search stops, and above which it has failed.
+_TOLERANCE, _FAILURE = 1e-4, 5e-3
+
+
+class _OnConfidenceSet(ModelBased):
+    is_coupled: ClassVar[bool] = False
+
+    radius: Any
+    failure_probability: Any
+    constant: Any
+    """If given, the default radius is the corollary's."""
+
+    def __init__(self, model: ModelClass | None = None, radius: Any = None, *, failure_probability: Any = 0.05) -> None:
+        self.model, self.is_cautious, self.constant = model, True, None
+        self.radius = None if radius is None else inputs.as_scalar("radius", radius)
+        self.failure_probability = inputs.as_probability("failure_probability", failure_probability)
+        if radius is not None:
+            _check_radius(self.radius)
+
+    def confidence_set(self, fit: Fit, key: Array) -> tuple[ConfidenceSet, dict[str, Any]]:
+        """Return the set, and what a solution says about it."""
+        if self.radius is not None:
+            radius, kind = jnp.asarray(self.radius, float), "given"
+        elif self.constant is not None:
+            radius, kind = fit.corollary_radius(self.failure_probability, self.constant), "corollary"
+        else:
+            radius, kind = (fit.radius if self.is_coupled else fit.pair_radius)(key, self.failure_probability)
+        models = SetOnTask(radius, fit.confidence_set(radius), fit.task)
+        status = jnp.int32(_check_radius(radius) | models.model(models.centre()).status)
+        return models, {"radius": radius, "radius_kind": kind, "status": status}
+
+
+class CPPO(_OnConfidenceSet):
+    """Maximise the policy's value in its worst model, among those within `radius` of the estimate.
+
+    The solution has `lower` ≤ `value` ≤ `upper`, the `worst_model` found, and the `radius` with its `radius_kind`.
+    The value is the policy's in that model: an estimate of its worst case, and exactly that for a finite class.
+
+    Args:
+        model: By default `Tabular()`, or `GP()` if states are continuous.
+        radius: The paper's ξ. By default it comes from the data, and misses the truth with `failure_probability`.
+        epochs: Of the ascent, each of 25 steps and one search from new starts. A finite class may need fewer.
+        steps: The most that the last search for the worst model may take.
+    """
+
+    is_coupled: ClassVar[bool] = True
+    epochs: int = field(static=True)
+    steps: int = field(static=True)
+
+    def __init__(
+        self,
+        model: ModelClass | None = None,
+        radius: Any = None,
+        *,
+        failure_probability: Any = 0.05,
+        epochs: int = 12,
+        steps: int = 100,
+    ) -> None:
+        super().__init__(model, radius, failure_probability=failure_probability)
+        self.epochs, self.steps = inputs.as_count("epochs", epochs), inputs.as_count("steps", steps)
+
+    @staticmethod
+    def paper(model: ModelClass | None = None, radius: Any = None, *, constant: Any = 1.0, **options: Any) -> "CPPO":
+        """Return Algorithm 1 to the letter. By default the radius is the class's corollary's, times `constant`."""
+        return replace(
+            CPPO(model, radius, **options), is_cautious=False, constant=inputs.as_positive("constant", constant)
+        )
+
+    def learn(self, fit: Fit, key: Array | None) -> Learned:
+        radius_key, search_key = jax.random.split(_or_fixed(key))
+        models, about = self.confidence_set(fit, radius_key)
+        logits, scale = fit.preference(self.is_cautious), fit.task.reward_span * fit.task.discounts.sum()
+        found = search(search_key, models, logits, epochs=self.epochs, steps=self.steps, tolerance=_TOLERANCE * scale)
+
+        worst, policy = models.model(found.worst), Policy(found.table)
+        converged = require(found.gap <= _FAILURE * scale, Status.NOT_CONVERGED)
+        about["status"] = first_cause(about["status"], converged)
+        solution, table = learned(
+            fit, found.table, *values_under(worst, policy), "estimate", worst_model=worst, **about
+        )
+        lower = solution.value if models.is_finite else value_under(models.relaxed(), policy)
+        upper = jax.vmap(lambda parameters: plan(models.model(parameters)).value)(found.seen).min()
+        # Where a bound is tight, rounding could put it on the wrong side.
+        bounds = {"lower": jnp.minimum(lower, solution.value), "upper": jnp.maximum(upper, solution.value)}
+        return Learned(replace(solution, **bounds), table)
+
+
+class RobustValueIteration(_OnConfidenceSet):
+    """Plan as if each pair, at each step, could take its own worst law in the set. The value is also `lower`.
+
+    For `Tabular()` that is an L1 ball for each pair, and the default radius is the smaller one that such balls need.
+    """
+
+    def learn(self, fit: Fit, key: Array | None) -> Learned:
+        models, about = self.confidence_set(fit, _or_fixed(key))
+        return _planned(fit, models.relaxed(), about)
+
+
+class RewardPenalty(_OnConfidenceSet):
+    """Plan in the estimate with rewards r − H·σ, where σ bounds each pair's L1 error (section 5.2.1).
+
+    H is scaled by the range of a reward. The value is also `lower`, and may be far below any possible return.
+    """
+
+    def learn(self, fit: Fit, key: Array | None) -> Learned:
+        models, about = self.confidence_set(fit, _or_fixed(key))
+        mdp, penalty = models.model(models.centre()), fit.task.horizon * fit.task.reward_span * models.deviation()
+        return _planned(fit, replace(mdp, mean_rewards=mdp.mean_rewards - penalty), about)
+
+
+def _planned(fit: Fit, mdp: MDP, about: dict[str, Any]) -> Learned:
+    table, _ = best_allowed(mdp, fit.preference(is_cautious=True))
+    solution, _ = learned(fit, table, *values_under(mdp, Policy(table)), "penalised estimate", **about)
+    return Learned(replace(solution, lower=solution.value), table)
+
+
+def _check_radius(radius: Any) -> Any:
+    is_valid = (radius >= 0) & (radius < jnp.inf)
+    return require(is_valid, Status.EMPTY_SET, lambda: f"radius is {radius}; give a finite number of at least 0.")
+
+
+def _or_fixed(key: Array | None) -> Array:
+    """These algorithms define one answer, and draw only to compute it."""
+    return jax.random.key(0) if key is None else key

@@ -1,0 +1,1 @@
+"""Fitted value iteration: PEVI and its baselines (Jin, Yang and Wang)."""

@@ -1,0 +1,1 @@
+"""A policy's value, and bounds on it, from a log."""

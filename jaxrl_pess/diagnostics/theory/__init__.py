@@ -1,0 +1,1 @@
+"""The quantities in both papers' theorems, in a known model."""

@@ -1,0 +1,1 @@
+"""Model classes on continuous states."""

@@ -1,0 +1,1 @@
+"""Model classes on finitely many states."""

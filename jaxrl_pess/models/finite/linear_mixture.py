@@ -1,0 +1,159 @@
+"""P = θ·ψ(s, a, s′) for known ψ (Uehara and Sun, Definitions 2 and 3), with θ on a product of simplices."""
+
+import math
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+from jaxrl_pess._backend.arrays import matmul, safe_divide
+from jaxrl_pess._backend.loops import scan_steps
+from jaxrl_pess.core import inputs
+from jaxrl_pess.core.dataset import Dataset
+from jaxrl_pess.core.mdp import MDP
+from jaxrl_pess.core.module import assemble
+from jaxrl_pess.core.solution import RadiusKind, Route
+from jaxrl_pess.core.status import InputError, Status, first_cause, require
+from jaxrl_pess.core.task import Task
+from jaxrl_pess.models.base import Draws, Fit, ModelClass
+from jaxrl_pess.models.finite.counted import Counted, count_for_class
+from jaxrl_pess.models.finite.mixture_set import MixtureSet, mix, slopes_of
+from jaxrl_pess.models.finite.tables import check_entries, read_distributions, true_model
+from jaxrl_pess.ops.random.gamma import dirichlet
+from jaxrl_pess.ops.random.slice_sampler import slice_chain
+from jaxrl_pess.ops.ridge import ridge_gram
+from jaxrl_pess.ops.simplex import directions, interior_step
+
+_NEWTON_STEPS, _CALIBRATION_DRAWS = 50, 99
+# Sweeps of the slice sampler before a chain's first draw, and before each later one.
+_FIRST_SWEEPS, _LATER_SWEEPS = 10, 3
+# With this barrier, in nats, the estimate's likelihood is the greatest for every purpose.
+_VANISHING_BARRIER = 1e-4
+
+
+class LinearMixture(ModelClass):
+    """An unknown mixture of known models.
+
+    Args:
+        bases: [d, S, A, S], the models.
+        prior: The Dirichlet concentration of their weights, at least 1, which keeps the posterior log-concave.
+    """
+
+    is_shift_invariant: ClassVar[bool] = True
+    bases: Float[Array, "groups d S S*A"]
+    """Each group's weights sum to 1."""
+    prior: Any
+    status: Any
+
+    def __init__(self, bases: ArrayLike, prior: Any = 1.0) -> None:
+        table, status = read_distributions("bases", bases, "d, S, A, S")
+        self.bases, self.prior = jax.lax.collapse(table, 1, 3).mT[None], inputs.as_scalar("prior", prior)
+        self.status = status | _check(self.bases.shape, self.prior)
+
+    @staticmethod
+    def bilinear(features: ArrayLike, emissions: ArrayLike, prior: Any = 1.0) -> "LinearMixture":
+        """Return the class P(s′ | s, a) = Σᵢⱼ φᵢ(s, a)·θᵢⱼ·μⱼ(s′), in which each row of θ is a distribution.
+
+        Args:
+            features: φ, as [S, A, m], a distribution for each pair.
+            emissions: μ, as [d, S], distributions of the next state.
+        """
+        phi, status = read_distributions("features", features, "S, A, m")
+        mu, flags = read_distributions("emissions", emissions, "d, S")
+        gates, mu = jax.lax.collapse(phi, 0, 2).T, inputs.as_shape("emissions", mu, (len(mu), len(phi)))
+        prior = inputs.as_scalar("prior", prior)
+        status |= flags | _check((len(gates), len(mu), len(phi), gates.shape[1]), prior)
+        return assemble(LinearMixture, bases=gates[:, None, None] * mu[None, :, :, None], prior=prior, status=status)
+
+    def fit(self, task: Task, data: Dataset, is_cautious: bool = True) -> Fit:
+        groups, size, states, pairs = self.bases.shape
+        log = count_for_class(task, data, is_cautious, (states, pairs // states))
+        cells, slopes, counts = self.bases.reshape(groups * size, -1), slopes_of(self.bases), log.counts.T.ravel()
+
+        def derivatives(point: Array) -> tuple[Array, Array]:
+            """Of the negative log likelihood, less what a group's models share, which would only cancel later."""
+            inverse = jnp.where(counts > 0, safe_divide(1, matmul(point.ravel(), cells)), 0)
+            gradient = -matmul(slopes, counts * inverse).reshape(point.shape)
+            return gradient, ridge_gram(slopes.T * inverse[:, None], counts, 0)
+
+        def maximise(barrier: Array) -> Array:
+            def step(state: tuple[Array, Array], level: Array) -> tuple[tuple[Array, Array], None]:
+                return interior_step(*state, *derivatives(state[0]), level), None
+
+            levels = jnp.maximum(counts.sum() * 0.5 ** jnp.arange(_NEWTON_STEPS, dtype=float), barrier)
+            start = jnp.full((groups, size), 1 / size)
+            return scan_steps(step, (start, levels[0] / start), levels, _NEWTON_STEPS)[0][0]
+
+        # The mode under a barrier of `prior` is well inside the posterior, and its curvature has the posterior's shape.
+        best, mode = jax.vmap(maximise)(jnp.array([_VANISHING_BARRIER, self.prior]))
+        # Equal weights are tilted apart, or rounding would choose the moves, and a key's draws with them.
+        moves = directions(mode * jnp.linspace(1, 1.01, size)[None], derivatives(mode)[1], self.prior / mode**2)
+        gradient = derivatives(best)[0]
+        gap = jnp.sum(best * (gradient - gradient.min(axis=1, keepdims=True)))
+        status = log.status | require((counts == 0) | (cells.sum(axis=0) > 0), Status.ZERO_LIKELIHOOD)
+        status = first_cause(status, require(gap <= 0.1 + 1e-4 * counts.sum(), Status.NOT_CONVERGED))
+        status = first_cause(self.status, status)
+        return _MixtureFit(log.task, log.coverage, status, self, log, best, mode, moves)
+
+    def draw(self, key: Array, task: Task) -> MDP:
+        weights = dirichlet(key, jnp.full(self.bases.shape[:2], self.prior, float))
+        return true_model(task, mix(self.bases, weights).T[None], self.status)
+
+
+def _check(shape: tuple[int, ...], prior: Any) -> Any:
+    if shape[1] < 2:
+        raise InputError("A mixture needs at least 2 models to mix. With one, use plan.")
+    check_entries(math.prod(shape))
+    return require((prior >= 1) & (prior < jnp.inf), Status.BAD_SETTING, lambda: f"prior is {prior}; give at least 1.")
+
+
+class _MixtureFit(Fit):
+    model: LinearMixture
+    log: Counted
+    best: Float[Array, "groups d"]
+    mode: Float[Array, "groups d"]
+    moves: Float[Array, "free n"]
+
+    @property
+    def sampling_route(self) -> Route:
+        return "mcmc"
+
+    def estimate(self) -> MDP:
+        return self._model(self.best)
+
+    def sample(self, key: Array) -> MDP:
+        return self._model(self._chain(key, 1)[0])
+
+    def samples(self, key: Array, count: int) -> Draws:
+        return Draws(self._chain(key, count), self._model)
+
+    def _model(self, weights: Array) -> MDP:
+        return self.confidence_set(0.0).model(weights)
+
+    def _chain(self, key: Array, count: int) -> Float[Array, "count groups d"]:
+        bases, counts = self.model.bases, self.log.counts.T
+        inverse = jnp.where(counts > 0, safe_divide(1, mix(bases, self.mode)), 0)
+
+        def log_density(offset: Array) -> Array:
+            """Against the mode, the terms are small enough to add up in float32."""
+            likelihood = matmul(counts.ravel(), jnp.log1p(mix(bases, offset) * inverse).ravel())
+            return likelihood + (self.model.prior - 1) * jnp.log1p(offset / self.mode).sum()
+
+        sweeps = jnp.full(count, _LATER_SWEEPS).at[0].set(_FIRST_SWEEPS)
+        return slice_chain(key, self.mode, self.moves, log_density, sweeps)
+
+    def confidence_set(self, radius: Any) -> MixtureSet:
+        return MixtureSet(radius, self.log, self.model.bases, self.best)
+
+    def radius(self, key: Array, failure_probability: Any) -> tuple[Array, RadiusKind]:
+        """A quantile of the posterior's distance from the estimate, with an exponential tail beyond the draws."""
+        draws = jax.vmap(self._chain, (0, None))(jax.random.split(key, _CALIBRATION_DRAWS), 1)[:, 0]
+        distances = jnp.sort(jax.vmap(self.confidence_set(0.0).distance)(draws - self.best[None]))
+        rank = jnp.ceil((1 - failure_probability) * (len(draws) + 1)).astype(jnp.int32)
+        beyond = jnp.maximum(-jnp.log(failure_probability) / jnp.log(len(draws) + 1.0), 1)
+        return beyond * distances[jnp.minimum(rank, len(draws)) - 1], "calibrated"
+
+    def corollary_radius(self, failure_probability: Any, constant: Any) -> Array:
+        rows, norm = self.log.counts.sum(), len(self.best) ** 0.5
+        return constant * self.best.size * jnp.log(rows * norm / failure_probability) ** 2 / rows

@@ -1,0 +1,170 @@
+"""Classes that can be listed: any finite one (Theorem 1), and low-rank ones from finite Φ and Ψ (Theorem 2)."""
+
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float
+
+from jaxrl_pess._backend.arrays import matmul, safe_divide
+from jaxrl_pess.core import inputs
+from jaxrl_pess.core.dataset import Dataset
+from jaxrl_pess.core.dynamics import Columns, Dense, Operator
+from jaxrl_pess.core.mdp import MDP
+from jaxrl_pess.core.solution import RadiusKind
+from jaxrl_pess.core.status import InputError, Status, first_cause, require
+from jaxrl_pess.core.task import Task
+from jaxrl_pess.models.base import ConfidenceSet, Fit, ModelClass
+from jaxrl_pess.models.finite.counted import Counted, count_for_class
+from jaxrl_pess.models.finite.tables import check_entries, read_distributions, true_model
+
+
+class _Listed(ModelClass):
+    is_shift_invariant: ClassVar[bool] = True
+    members: Columns
+    """With a further leading axis."""
+    log_prior: Float[Array, " members"]
+    status: Any
+
+    def fit(self, task: Task, data: Dataset, is_cautious: bool = True) -> Fit:
+        states = self.members.num_states
+        log = count_for_class(task, data, is_cautious, (states, self.members.probability.shape[-1] // states))
+        # Against the empirical law, the terms are small enough to add up in float32.
+        empirical = safe_divide(log.counts, log.counts.sum(axis=1, keepdims=True))
+        ratios = jnp.where(log.counts[None] > 0, safe_divide(self.members.dense()[:, 0], empirical[None]), 1)
+        likelihood = jnp.where(self.log_prior > -jnp.inf, jnp.sum(log.counts[None] * jnp.log(ratios), (1, 2)), -jnp.inf)
+        status = log.status | require(likelihood.max() > -jnp.inf, Status.ZERO_LIKELIHOOD)
+        return _ListedFit(log.task, log.coverage, first_cause(self.status, status), self, log, likelihood)
+
+    def draw(self, key: Array, task: Task) -> MDP:
+        return true_model(task, self.member(jax.random.categorical(key, self.log_prior)).dense(), self.status)
+
+    def num_rivals(self, task: Task) -> int:
+        return len(self.log_prior)
+
+    def rival(self, key: Array, truth: MDP, index: Array) -> MDP:
+        rows = jnp.where(self.log_prior[index] > -jnp.inf, self.member(index).dense(), truth.dynamics.dense())
+        return MDP.of(truth.task, Dense(truth.num_states, rows), truth.mean_rewards)
+
+    def member(self, index: Array) -> Columns:
+        return jax.tree.map(lambda x: x[index], self.members)
+
+
+class Finite(_Listed):
+    """A list of models, one of which is true.
+
+    Args:
+        transitions: [M, S, A, S].
+        prior: [M], the chance of each; equal by default.
+    """
+
+    def __init__(self, transitions: ArrayLike, prior: ArrayLike | None = None) -> None:
+        table, self.status = read_distributions("transitions", transitions, "M, S, A, S")
+        check_entries(table.size)
+        self.members = Columns(table.shape[1], table.reshape(len(table), 1, -1, table.shape[1]).mT)
+        equal = np.full(len(table), 1 / len(table))
+        chances, flags = read_distributions("prior", equal if prior is None else prior, "M")
+        self.log_prior, self.status = jnp.log(inputs.as_shape("prior", chances, table.shape[:1])), self.status | flags
+
+
+class LowRank(_Listed):
+    """P(s′ | s, a) ∝ φ(s, a)·μ(s′), for an unknown φ in Φ and μ in Ψ, all equally likely.
+
+    A combination that gives some pair a negative probability, or none at all, is left out.
+
+    Args:
+        features: Φ, as [m, S, A, d].
+        emissions: Ψ, as [k, d, S].
+    """
+
+    def __init__(self, features: ArrayLike, emissions: ArrayLike) -> None:
+        phi = jnp.asarray(inputs.as_floats("features", features))
+        mu = jnp.asarray(inputs.as_floats("emissions", emissions))
+        if phi.ndim != 4 or mu.shape[1:] != (phi.shape[3], phi.shape[1]) or 0 in (*phi.shape, *mu.shape):
+            raise InputError(f"features {phi.shape} and emissions {mu.shape} must be [m, S, A, d] and [k, d, S].")
+        states, count = phi.shape[1], len(phi) * len(mu)
+        check_entries(count * states * phi.shape[2] * states)
+        weights, laws = jnp.repeat(jax.lax.collapse(phi, 1, 3), len(mu), axis=0), jnp.tile(mu, (len(phi), 1, 1))
+        totals = matmul(weights, laws.sum(axis=2, keepdims=True))
+        self.members = Columns(states, safe_divide(weights, totals).mT[:, None], laws[:, None])
+        is_valid = (totals > 0).all(axis=(1, 2)) & (self.members.dense() >= 0).all(axis=(1, 2, 3))
+        self.log_prior = jnp.where(is_valid, 0.0, -jnp.inf)
+        self.status = require(
+            is_valid.any() & jnp.isfinite(phi).all() & jnp.isfinite(mu).all(),
+            Status.BAD_MODEL,
+            lambda: "Features and emissions must be finite, and some combination must give no negative probability.",
+        )
+
+
+class _ListedFit(Fit):
+    model: _Listed
+    log: Counted
+    likelihood: Float[Array, " members"]
+
+    def member(self, index: Array) -> MDP:
+        return MDP.of(self.task, self.model.member(index), self.log.rewards)
+
+    def estimate(self) -> MDP:
+        return self.member(self.likelihood.argmax())
+
+    def sample(self, key: Array) -> MDP:
+        return self.member(jax.random.categorical(key, self.model.log_prior + self.likelihood - self.likelihood.max()))
+
+    def gaps(self) -> Float[Array, "members S*A"]:
+        """Return each member's L1 distance from the estimate, at each pair."""
+        rows = self.model.members.dense()[:, 0]
+        return jnp.abs(rows - rows[self.likelihood.argmax()][None]).sum(axis=-1)
+
+    def distances(self) -> Float[Array, " members"]:
+        distances = jnp.where(self.model.log_prior > -jnp.inf, matmul(self.gaps() ** 2, self.log.share), jnp.inf)
+        return distances.at[self.likelihood.argmax()].set(0)
+
+    def confidence_set(self, radius: Any) -> ConfidenceSet:
+        # The default radius is some member's own distance, which rounding must not exclude.
+        return _Shortlist(radius, self, self.distances() <= radius * (1 + 1e-5))
+
+    def radius(self, key: Array, failure_probability: Any) -> tuple[Array, RadiusKind]:
+        """Each likelihood ratio to the truth has mean at most 1, so none is above M/δ except with probability δ."""
+        margin = jnp.log(len(self.likelihood) / failure_probability)
+        return jnp.where(self.likelihood >= self.likelihood.max() - margin, self.distances(), 0).max(), "proved"
+
+    def corollary_radius(self, failure_probability: Any, constant: Any) -> Array:
+        return constant * jnp.log(len(self.likelihood) / failure_probability) / self.log.counts.sum()
+
+
+class _Least(Operator):
+    members: Columns
+    is_inside: Bool[Array, "1 members"]
+
+    def expect(self, values: Array) -> Array:
+        expected = jax.vmap(lambda member: member.expect(values))(self.members)
+        return jnp.where(self.is_inside[:, None, None], expected, jnp.inf).min(axis=0)
+
+
+class _Shortlist(ConfidenceSet):
+    """The parameter is a member's index."""
+
+    is_finite: ClassVar[bool] = True
+    fit: _ListedFit
+    is_inside: Bool[Array, " members"]
+
+    def centre(self) -> Array:
+        return self.fit.likelihood.argmax().astype(jnp.int32)
+
+    def model(self, parameters: Array) -> MDP:
+        return self.fit.member(parameters)
+
+    @property
+    def num_starts(self) -> int:
+        return len(self.is_inside)
+
+    def start(self, key: Array, index: Array) -> Array:
+        return jnp.where(self.is_inside[index], index, self.centre()).astype(jnp.int32)
+
+    def relaxed(self) -> MDP:
+        members = jax.tree.map(lambda x: x.swapaxes(0, 1), self.fit.model.members)
+        return MDP.of(self.fit.task, _Least(members.num_states, members, self.is_inside[None]), self.fit.log.rewards)
+
+    def deviation(self) -> Array:
+        return jnp.where(self.is_inside[:, None], self.fit.gaps(), 0).max(axis=0).reshape(self.fit.coverage.shape)

@@ -1,0 +1,1 @@
+"""Logs and values drawn from a known problem."""

@@ -1,0 +1,99 @@
+"""Problems with continuous states: logs and values come from simulation."""
+
+import abc
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxrl_pess._backend.arrays import matmul
+from jaxrl_pess._backend.loops import scan_steps
+from jaxrl_pess.core import inputs
+from jaxrl_pess.core.dataset import Dataset
+from jaxrl_pess.core.module import Module, as_pytree
+from jaxrl_pess.core.policy import Mixture
+from jaxrl_pess.core.status import InputError
+from jaxrl_pess.core.task import Task
+
+Rule = Callable[[Int[Array, ""], Float[Array, " dim"]], Float[Array, " A"]]
+"""A policy on continuous states: `rule(step, state)` gives the probability of each action."""
+
+
+class Simulator(Module):
+    """An episodic problem whose states are vectors. Subclass it with a `task` field, `reset` and `step`."""
+
+    task: Task
+
+    @abc.abstractmethod
+    def reset(self, key: Array) -> Float[Array, " dim"]:
+        """Draw a start state."""
+
+    @abc.abstractmethod
+    def step(
+        self, key: Array, state: Float[Array, " dim"], action: Int[Array, ""]
+    ) -> tuple[Float[Array, " dim"], Float[Array, ""], Bool[Array, ""]]:
+        """Return the next state, the reward, and whether the episode terminates."""
+
+    def value(self) -> Float[Array, ""]:
+        """Return the optimal value, where it is known. Studies measure suboptimality from it."""
+        raise InputError(f"The optimal value of {type(self).__name__} is not known.")
+
+    def epsilon_optimal(self, epsilon: Any) -> Rule:
+        """Return the policy that acts uniformly with probability `epsilon`, and otherwise optimally."""
+        raise InputError(f"The optimal policy of {type(self).__name__} is not known.")
+
+
+class Return(NamedTuple):
+    """A Monte Carlo estimate of a mean, such as a policy's value."""
+
+    value: Float[Array, ""]
+    standard_error: Float[Array, ""]
+
+
+def rollout(key: Array, simulator: Simulator, policy: Rule | Mixture, episodes: int = 1000) -> Return:
+    """Estimate a policy's value from simulated episodes, all at once. An invalid or failed policy gives NaN."""
+    if not isinstance(simulator, Simulator):
+        raise InputError("rollout needs a Simulator. For an MDP, evaluate gives the exact value.")
+    if isinstance(policy, Mixture):  # each component gets an equal share of the episodes
+        share, keys = -(-inputs.as_count("episodes", episodes) // len(policy)), jax.random.split(key, len(policy))
+        rewards = jax.lax.map(lambda x: simulate(x[0], simulator, x[1], share).reward, (keys, policy.components))
+    else:
+        rewards = simulate(key, simulator, policy, episodes).reward
+    return mean_of(matmul(rewards, simulator.task.discounts).ravel())
+
+
+def mean_of(draws: Float[Array, " n"]) -> Return:
+    return Return(draws.mean(), draws.std(ddof=1) / len(draws) ** 0.5)
+
+
+def simulate(key: Array, simulator: Simulator, policy: Rule, episodes: int) -> Dataset:
+    """Log episodes of `policy`. With the same key, a larger log extends a smaller one."""
+    if not callable(policy):
+        raise InputError("On continuous states a policy is a function of (step, state) that returns probabilities.")
+    return _simulate(key, simulator, as_pytree(policy), inputs.as_count("episodes", episodes))
+
+
+@partial(jax.jit, static_argnums=3)
+def _simulate(key: Array, simulator: Simulator, policy: Rule, episodes: int) -> Dataset:
+    horizon, actions = simulator.task.horizon, simulator.task.num_actions
+
+    def advance(carry: tuple[Array, Array], at: tuple[Array, Array]) -> tuple[Any, Any]:
+        (state, running), (step, key) = carry, at
+        action_key, step_key = jax.random.split(key)
+        chances = inputs.as_shape("The policy's result", jnp.asarray(policy(step, state), float), (actions,))
+        action = jax.random.categorical(action_key, jnp.log(chances)).astype(jnp.int32)
+        next_state, reward, ended = simulator.step(step_key, state, action)
+        reward = jnp.where(inputs.is_distribution(chances.sum(), chances.min()), reward, jnp.nan)
+        row = [jnp.where(running, x, jnp.zeros_like(x)) for x in (state, action, reward, next_state, ended)]
+        return (next_state, running & ~ended), (row, running)
+
+    def episode(number: Array) -> Dataset:
+        keys = jax.random.split(jax.random.fold_in(key, number), horizon + 1)
+        start = simulator.reset(keys[0]), jnp.bool_(True)
+        _, (columns, running) = scan_steps(advance, start, (jnp.arange(horizon), keys[1:]), horizon)
+        return Dataset(*columns, length=running.sum(dtype=jnp.int32))
+
+    return jax.vmap(episode)(jnp.arange(episodes))
