@@ -12,11 +12,12 @@ from jaxrl_pess.algorithms.value.baselines import BehaviourCloning, PlugIn
 from jaxrl_pess.algorithms.value.continuous import FittedPolicy
 from jaxrl_pess.algorithms.value.pevi import PEVI
 from jaxrl_pess.algorithms.value.refined import RefinedPEVI
+from jaxrl_pess.core.acting import AbstractPolicy, ContinuousPolicy, Mixture
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.mdp import MDP, Outcomes
 from jaxrl_pess.core.noise import Bernoulli, Gaussian
 from jaxrl_pess.core.planning import evaluate, occupancy, plan, policy_values, suboptimality
-from jaxrl_pess.core.policy import Mixture, Policy
+from jaxrl_pess.core.policy import Policy
 from jaxrl_pess.core.solution import Solution
 from jaxrl_pess.core.status import InputError, SolveError, Status
 from jaxrl_pess.core.task import Task
@@ -36,10 +37,12 @@ if TYPE_CHECKING:
 
 # Each of these loads when it is first used, as a PEVI solve needs none.
 _LAZY = {
+    "checks": "checks",
     "diagnostics": "diagnostics",
     "envs": "envs",
     "fit": "fitting",
     "models": "models",
+    "register": "registry",
     **dict.fromkeys(["CPPO", "RewardPenalty", "RobustValueIteration"], "algorithms.model_based.cppo"),
     **dict.fromkeys(["PSPO", "OneSample", "PolicyGradient"], "algorithms.model_based.pspo"),
     **dict.fromkeys(["Study", "load_study"], "study"),
@@ -63,9 +66,11 @@ __all__ = [
     "MDP",
     "PEVI",
     "PSPO",
+    "AbstractPolicy",
     "Algorithm",
     "BehaviourCloning",
     "Bernoulli",
+    "ContinuousPolicy",
     "Dataset",
     "FittedPolicy",
     "Gaussian",

@@ -2,7 +2,7 @@ import os
 from unittest import mock
 
 # Commands would keep their compiled programs in the user's cache, and later runs would then compile less.
-os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
+os.environ.setdefault("JAX_ENABLE_COMPILATION_CACHE", "false")
 
 import jax
 import numpy as np

@@ -1,6 +1,6 @@
 """Keep a policy on continuous states to what its logger sometimes did."""
 
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -8,8 +8,8 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxrl_pess.core import inputs
+from jaxrl_pess.core.acting import ContinuousPolicy
 from jaxrl_pess.core.module import Module, field, replace
-from jaxrl_pess.core.policy import advised_chances, likeliest_or_drawn
 
 _LEAST_SUPPORTED_MASS = 0.5
 
@@ -52,7 +52,7 @@ class HabitTree(Module):
         return node
 
 
-class Guarded(Module):
+class Guarded(ContinuousPolicy):
     """A policy that gives no advice where the logger seldom did as it says.
 
     Methods take one state [dim], or states [..., dim], in the log's own units.
@@ -76,24 +76,16 @@ class Guarded(Module):
         kept = self._supported(chances, step, state)
         return jnp.where(kept.any(axis=-1, keepdims=True), kept, chances)
 
-    def act(self, step: ArrayLike, state: ArrayLike, key: Array | None = None) -> Int[Array, "..."]:
-        """Draw an action, or without a key take the likeliest."""
-        return likeliest_or_drawn(self(step, state), key)
-
     def q(self, step: ArrayLike, state: ArrayLike) -> Float[Array, "... A"]:
         q = self.policy.q(step, self.from_origin(state))
         return q if self.value_origin is None else q + jnp.asarray(self.value_origin)[step]
 
-    def advised(self, step: ArrayLike, state: ArrayLike) -> Bool[Array, "..."]:
-        """Say whether the log has evidence about the state, and about the action there."""
-        return (self.advice(step, state) > 0).any(axis=-1)
-
     def advice(self, step: ArrayLike, state: ArrayLike) -> Float[Array, "... A"]:
         """Return the probability of each action, or all 0 where there is no advice."""
         state = self.from_origin(state)
-        return self._supported(advised_chances(self.policy, step, state), step, state)
+        return self._supported(self.policy.advice(step, state), step, state)
 
-    def unless_failed(self, ok: Bool[Array, ""]) -> "Guarded":
+    def unless_failed(self, ok: Bool[Array, ""]) -> Self:
         return replace(self, policy=self.policy.unless_failed(ok))
 
     def from_origin(self, state: Any) -> Any:
@@ -111,11 +103,14 @@ class Guarded(Module):
         return supported(chances, logged)
 
 
-class OrAsBefore(Module):
+class OrAsBefore(ContinuousPolicy):
     """A guarded policy, with the logger's habits wherever it has no advice."""
 
     guarded: Guarded
 
-    def advice(self, step: Array, states: Float[Array, "m dim"]) -> Float[Array, "m A"]:
+    def __call__(self, step: ArrayLike, states: ArrayLike) -> Float[Array, "m A"]:
         advice, before = self.guarded.advice(step, states), self.guarded.habits(step, self.guarded.from_origin(states))
         return jnp.where(advice.any(axis=1, keepdims=True), advice, before)
+
+    def unless_failed(self, ok: Array) -> Self:
+        return replace(self, guarded=self.guarded.unless_failed(ok))

@@ -10,6 +10,7 @@ import jax.core
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl_pess._backend.types import Numbers
 from jaxrl_pess.core.status import InputError, Status, require
 
 # How far from 1 a distribution may sum: float32 rounding passes, a typo does not.
@@ -110,13 +111,21 @@ def check_choices(function: Callable[..., Any], arguments: dict[str, Any]) -> No
             raise InputError(f"{name} is {arguments[name]!r}; choose one of: {', '.join(choices)}.")
 
 
-def as_query(step: Any, state: Any, horizon: int, dimension: int) -> tuple[Any, Any, Any]:
+def as_step(step: object, horizon: int | None) -> tuple[Numbers, Numbers]:
+    """Return the step at which a policy is asked, and whether it is in range."""
+    index, last = as_indices("step", step), (horizon or _LARGEST_INDEX) - 1
+    if index.ndim:
+        raise InputError(f"step has shape {index.shape}; give one step, or map over steps with jax.vmap.")
+    is_in_range = (index >= 0) & (index <= last)
+    require(is_in_range, Status.BAD_INDEX, lambda: f"step is {step}; steps are 0 to {last}.")
+    return index, is_in_range
+
+
+def as_query(step: object, state: object, horizon: int, dimension: int) -> tuple[Numbers, Numbers, Numbers]:
     """Return the step and the continuous states at which a policy is asked, and whether the step is in range."""
-    states, index = as_floats("state", state), as_indices("step", step)
-    if states.shape[-1:] != (dimension,) or index.ndim:
+    states, (index, is_in_range) = as_floats("state", state), as_step(step, horizon)
+    if states.shape[-1:] != (dimension,):
         raise InputError(f"state has shape {states.shape}; give one step, and states of {dimension} numbers.")
-    is_in_range = (index >= 0) & (index < horizon)
-    require(is_in_range, Status.BAD_INDEX, lambda: f"step is {step}; steps are 0 to {horizon - 1}.")
     return index, states, is_in_range
 
 

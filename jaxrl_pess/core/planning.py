@@ -9,9 +9,10 @@ from jaxtyping import Array, ArrayLike, Float
 
 from jaxrl_pess._backend.arrays import matmul, sum_along
 from jaxrl_pess._backend.loops import scan_steps
+from jaxrl_pess.core.acting import Mixture
 from jaxrl_pess.core.dynamics import Dense, Operator, Sparse
 from jaxrl_pess.core.mdp import MDP
-from jaxrl_pess.core.policy import Mixture, Policy, for_task
+from jaxrl_pess.core.policy import Policy, for_task
 from jaxrl_pess.core.solution import Solution
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.ops.induction import backward_induction, greedy

@@ -1,26 +1,23 @@
 """Policies over finitely many states."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxrl_pess._backend.arrays import min_along, sum_along
+from jaxrl_pess._backend.types import Flags, Numbers
 from jaxrl_pess.core import inputs
-from jaxrl_pess.core.module import Module, field, replace
+from jaxrl_pess.core.acting import FAILED, AbstractPolicy, Mixture, Rule
+from jaxrl_pess.core.module import field, replace
 from jaxrl_pess.core.status import InputError, Status, require
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.ops.induction import value_of
 
-FAILED = -1
-"""The action of a policy whose solve failed."""
 
-
-class Policy(Module):
-    """A rule for acting, held as probabilities or, if deterministic, as one action for each state.
+class Policy(AbstractPolicy):
+    """A policy on finitely many states, held as probabilities or, if deterministic, as one action for each state.
 
     Either has a leading axis of steps, unless the policy is stationary.
 
@@ -59,13 +56,26 @@ class Policy(Module):
     @property
     def table(self) -> Float[Array, "*H S A"]:
         """The probability of each action: NaN if the solve failed."""
-        if self.actions is None:
-            assert self.probabilities is not None
-            return self.probabilities
-        return jnp.where(self.actions[..., None] == FAILED, jnp.nan, jax.nn.one_hot(self.actions, self.num_actions))
+        return self._held if self.actions is None else one_hot(self.actions, self.num_actions)
 
-    def unless_failed(self, ok: Bool[Array, ""]) -> "Policy":
-        """Return this policy, or if not `ok` one that cannot be mistaken for advice."""
+    @property
+    def horizon(self) -> int | None:
+        by_step = jnp.shape(self._held)[: -2 if self.actions is None else -1]
+        return by_step[-1] if by_step else None
+
+    def __call__(self, step: ArrayLike, state: ArrayLike) -> Float[Array, "... A"]:
+        at, is_in_range = self._place(step, state)
+        found = jnp.asarray(self._held)[at]
+        chances = found if self.actions is None else one_hot(found, self.num_actions)
+        return jnp.where(is_in_range[..., None], chances, jnp.nan)
+
+    def advice(self, step: ArrayLike, state: ArrayLike) -> Float[Array, "... A"]:
+        chances = self(step, state)
+        if self.advised is None:
+            return chances
+        return chances * jnp.asarray(self.advised)[self._place(step, state)[0]][..., None]
+
+    def unless_failed(self, ok: Bool[Array, ""]) -> Self:
         marks = {"probabilities": jnp.nan, "actions": FAILED, "advised": False}
         held = {name: getattr(self, name) for name in marks if getattr(self, name) is not None}
         return replace(self, **{name: jnp.where(ok, array, marks[name]) for name, array in held.items()})
@@ -79,43 +89,26 @@ class Policy(Module):
         theirs = inputs.with_step_axis("fallback", other.table, len(table), table.shape[1:])
         return Policy(jnp.where(self.advised[..., None] | jnp.isnan(table), table, theirs))
 
+    @property
+    def _held(self) -> Array:
+        held = self.probabilities if self.actions is None else self.actions
+        assert held is not None
+        return held
 
-class Mixture(Module):
-    """Follow one of several policies for a whole episode, each with equal chance.
-
-    That is not the policy of their average probabilities, so a mixture has no `table`.
-    """
-
-    components: Any
-    """A policy whose arrays have a further leading axis."""
-
-    def __len__(self) -> int:
-        return len(jax.tree.leaves(self.components)[0])
-
-    def draw(self, key: Array) -> Any:
-        """Choose the policy for one episode."""
-        index = jax.random.randint(key, (), 0, len(self))
-        return jax.tree.map(lambda x: x[index], self.components)
-
-    def average(self, function: Callable[[Any], Array]) -> Array:
-        return jax.lax.map(function, self.components).mean(axis=0)
-
-    def unless_failed(self, ok: Bool[Array, ""]) -> "Mixture":
-        return Mixture(self.components.unless_failed(ok))
+    def _place(self, step: ArrayLike, state: ArrayLike) -> tuple[tuple[Numbers, ...], Numbers]:
+        """Return the index of these states at this step, and whether each is in range."""
+        *steps, count = self._held.shape[: -1 if self.actions is None else None]
+        if len(steps) > 1:
+            raise InputError("This is a batch of policies. Ask them under jax.vmap or batch.")
+        (index, is_in_range), states = inputs.as_step(step, self.horizon), inputs.as_indices("state", state)
+        is_state = (states >= 0) & (states < count)
+        require(is_state, Status.BAD_INDEX, lambda *at: f"A state is {states[at]}; states are 0 to {count - 1}.")
+        return (index, states) if steps else (states,), is_in_range & is_state
 
 
-def advised_chances(policy: Any, step: Any, states: Any) -> Float[Array, "m A"]:
-    """Return the probabilities of a policy on continuous states: all 0 where it has no advice."""
-    if hasattr(policy, "advice"):  # the same in one pass
-        return policy.advice(step, states)
-    if hasattr(policy, "advised"):
-        return policy(step, states) * policy.advised(step, states)[..., None]
-    return jax.vmap(partial(policy, step))(states).astype(float)
-
-
-def likeliest_or_drawn(chances: Float[Array, "... A"], key: Array | None) -> Int[Array, "..."]:
-    action = chances.argmax(axis=-1) if key is None else jax.random.categorical(key, jnp.log(chances))
-    return jnp.where(jnp.isnan(chances).any(axis=-1), FAILED, action)
+def one_hot(actions: Int[Array, "..."], num_actions: int) -> Float[Array, "... A"]:
+    """Return the probabilities of taking these actions: NaN where the solve failed."""
+    return jnp.where(actions[..., None] == FAILED, jnp.nan, jax.nn.one_hot(actions, num_actions))
 
 
 def _on_device(array: Any) -> Array:
@@ -124,14 +117,14 @@ def _on_device(array: Any) -> Array:
         return array if inputs.is_traced(array) else jnp.asarray(array)
 
 
-def for_task(policy: Policy | ArrayLike, task: Task) -> tuple[Policy, Any]:
+def for_task(policy: AbstractPolicy | Rule | ArrayLike, task: Task) -> tuple[Policy, Flags]:
     """Check a policy against a task. Return it with a leading axis of 1 or H steps, and its status.
 
     The policy of a failed solve is no error: it is flagged, so that its failure carries on as NaN.
     """
     if isinstance(policy, Mixture):
         raise InputError("This needs one policy, not a mixture. Take one with draw(key), or use evaluate or occupancy.")
-    if callable(policy):
+    if callable(policy) and not isinstance(policy, Policy):
         raise InputError("This policy is for continuous states. Value it with rollout, in a Simulator.")
     policy = policy if isinstance(policy, Policy) else Policy(policy)
     if policy.num_actions != task.num_actions:

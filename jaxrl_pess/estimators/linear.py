@@ -14,22 +14,12 @@ from jaxrl_pess.core.task import Task
 from jaxrl_pess.estimators.base import FeatureEstimator
 from jaxrl_pess.estimators.features import StateFeatures
 from jaxrl_pess.estimators.protocol import Logged
-from jaxrl_pess.ops.bonus import explained_variance
-from jaxrl_pess.ops.ridge import resolvable, ridge_gram, whitener
+from jaxrl_pess.ops.bonus import elliptical_bonus
+from jaxrl_pess.ops.ridge import resolvable, ridge_factor, ridge_gram, ridge_solve
 
 # Beyond these sizes the table of outer products costs more than it saves, and LAPACK takes over.
 _MOST_PACKED_FEATURES = 48
 _MOST_PACKED_ENTRIES = 2**22
-
-
-class _Factor(NamedTuple):
-    gram: Float[Array, "d d"]
-    inverse: Float[Array, "d d"]
-    for_widths: Array
-    """The whitener of Λ."""
-
-    def diagonals(self) -> tuple[Array, Array]:
-        return jnp.diag(self.gram), jnp.diag(self.inverse)
 
 
 class _PackedFactor(NamedTuple):
@@ -66,28 +56,23 @@ class Linear(FeatureEstimator):
         prepared, status = super().prepare(task, logged)
         return prepared if task.is_continuous else on_table(prepared.features), status
 
-    def factorise(self, inputs: Array, count: Array, ridge: ScalarLike) -> _Factor:
-        identity = jnp.eye(inputs.shape[1])
-        gram = sum_blocks(lambda weight, rows: ridge_gram(rows, weight, 0.0), count, inputs) + ridge * identity
-        root = whitener(gram)
-        return _Factor(gram, matmul(root, root.T), root)
+    def factorise(self, inputs: Array, count: Array, ridge: ScalarLike) -> Array:
+        gram = sum_blocks(lambda weight, rows: ridge_gram(rows, weight, 0.0), count, inputs)
+        return ridge_factor(gram + ridge * jnp.eye(len(gram)))
 
-    def solve(self, factor: _Factor, inputs: Array, total: Array) -> Array:
-        moment, inverse = matmul(total, inputs), factor.inverse
-        # One step of refinement makes a product with the inverse as accurate as a solve.
-        rough = _times(moment, inverse)
-        return rough + _times(moment - _times(rough, factor.gram), inverse)
+    def solve(self, factor: Array, inputs: Array, total: Array) -> Array:
+        return ridge_solve(factor, matmul(total, inputs))
 
-    def effective_dimension(self, factor: _Factor, inputs: Array, count: Array, ridge: ScalarLike) -> Array:
-        return jnp.sum(jnp.maximum(1 - ridge * factor.diagonals()[1], 0))
+    def width(self, factor: Array, inputs: Array) -> Array:
+        return map_blocks(lambda rows: elliptical_bonus(factor, rows), inputs)
 
-    def width(self, factor: _Factor, inputs: Array) -> Array:
-        return safe_sqrt(map_blocks(lambda rows: explained_variance(factor.for_widths, rows), inputs))
+    def effective_dimension(self, factor: Array, inputs: Array, count: Array, ridge: ScalarLike) -> Array:
+        return jnp.sum(jnp.maximum(1 - ridge * elliptical_bonus(factor, jnp.eye(len(factor))) ** 2, 0))
 
-    def status(self, factor: _Factor, width: Array) -> Any:
-        return require(resolvable(*factor.diagonals()), Status.ILL_CONDITIONED)
+    def status(self, factor: Array, width: Array) -> Any:
+        return require(jnp.isfinite(jnp.diag(factor)), Status.ILL_CONDITIONED)
 
-    def are_finite(self, factor: _Factor, inputs: Array, width: Array) -> Array:
+    def are_finite(self, factor: Array, inputs: Array, width: Array) -> Array:
         # With a sound factor only a bad input gives a bad width, which saves a pass over the inputs.
         return jnp.isfinite(width) | (self.status(factor, width) != 0)
 
@@ -110,6 +95,15 @@ class _Packed(_OnTable):
     def factorise(self, inputs: Array, count: Array, ridge: ScalarLike) -> Any:
         gram = matmul(count, self.outer) + ridge * packed.packed_identity(inputs.shape[1]).astype(count.dtype)
         return _PackedFactor(gram, packed.packed_inverse(gram))
+
+    def solve(self, factor: _PackedFactor, inputs: Array, total: Array) -> Array:
+        moment, inverse = matmul(total, inputs), factor.inverse
+        # One step of refinement makes a product with the inverse as accurate as a solve.
+        rough = _times(moment, inverse)
+        return rough + _times(moment - _times(rough, factor.gram), inverse)
+
+    def status(self, factor: _PackedFactor, width: Array) -> Any:
+        return require(resolvable(*factor.diagonals()), Status.ILL_CONDITIONED)
 
     def width(self, factor: Any, inputs: Array) -> Array:
         return safe_sqrt(packed.packed_quadratic(factor.packed_inverse, self.outer))

@@ -13,9 +13,10 @@ from jaxrl_pess.algorithms.model_based.pspo import PSPO
 from jaxrl_pess.algorithms.protocol import Algorithm
 from jaxrl_pess.algorithms.solve import solve
 from jaxrl_pess.algorithms.value.pevi import PEVI
+from jaxrl_pess.core.acting import Mixture
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.module import assemble, replace
-from jaxrl_pess.core.policy import Mixture, Policy
+from jaxrl_pess.core.policy import Policy
 from jaxrl_pess.core.solution import Solution
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.core.task import Task
@@ -51,8 +52,6 @@ def learn(
         solution = jax.device_get(solve(method, task, rows, key=key)).check()
         if isinstance(solution.policy, Mixture):
             raise InputError("A mixture of policies cannot be written as advice. Leave out `mixture`.")
-        if not hasattr(solution.policy, "advised"):
-            raise InputError("The algorithm's policy must say where it has advice: give it a method `advised`.")
         chosen = replace(solution, policy=_trimmed(solution.policy))
     return Learned(chosen, swept, betas)
 

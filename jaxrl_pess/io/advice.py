@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxrl_pess.core.policy import Mixture, Policy
+from jaxrl_pess.core.acting import Mixture
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.io.labels import Labels
 from jaxrl_pess.io.reading import cells, names
@@ -79,7 +79,7 @@ class Advisor:
             names.check_unique(filter(None, source.names), source.names)
             table = Table(database, source, source.names, decimal)
             table.check_shape()
-            steps = _read_steps(table, labels, _horizon(self.policy), step, first_step)
+            steps = _read_steps(table, labels, self.policy.horizon or 1, step, first_step)
             state, is_known = _read_states(table, columns, labels)
             given = {x.name: table.fetch(f"coalesce({x.sql}::VARCHAR, '')") for x in table.columns.values() if x.name}
         action, chance = _drawn(probabilities_at(self.policy, steps, state) * is_known[:, None], seed)
@@ -121,13 +121,6 @@ def _read_steps(table: Table, labels: Labels, horizon: int, step: int | None, fi
     steps = cells.numbers(table, column) - first
     table.require(np.isin(steps, range(horizon)), column, f"The policy's steps are {first} to {first + horizon - 1}.")
     return steps.astype(int)
-
-
-def _horizon(policy: Any) -> int:
-    if not isinstance(policy, Policy):
-        return policy.horizon
-    held = policy.actions if policy.actions is not None else policy.table[..., 0]
-    return len(held) if held.ndim == 2 else 1
 
 
 def _read_states(table: Table, columns: Sequence[str], labels: Labels) -> tuple[np.ndarray, np.ndarray]:

@@ -9,7 +9,7 @@ import numpy as np
 from jaxrl_pess._batch.batch import batch
 from jaxrl_pess.core.guarded import Guarded
 from jaxrl_pess.core.module import replace
-from jaxrl_pess.core.policy import Policy, advised_chances
+from jaxrl_pess.core.policy import Policy
 from jaxrl_pess.io.reading.log import Log
 
 # Small enough that a log and samples of it all fill such blocks, and so share one compiled program.
@@ -26,7 +26,7 @@ def probabilities_at(policy: Any, step: np.ndarray, state: np.ndarray) -> np.nda
         return chances * (1.0 if policy.advised is None else 1.0 * np.asarray(policy.advised)[step, state][:, None])
     if isinstance(policy, Guarded):  # so that it shares the program of the policy as it was learned
         policy = replace(policy, value_origin=None)
-    return np.nan_to_num(at_steps(advised_chances, policy, step, state))
+    return np.nan_to_num(at_steps(type(policy).advice, policy, step, state))
 
 
 def probabilities_in_blocks(policy: Any, log: Log, rows: np.ndarray) -> Iterator[np.ndarray]:

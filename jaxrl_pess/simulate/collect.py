@@ -12,6 +12,7 @@ from jaxrl_pess._backend.arrays import lookup
 from jaxrl_pess._backend.layout import stored
 from jaxrl_pess._backend.loops import scan_steps
 from jaxrl_pess.core import inputs
+from jaxrl_pess.core.acting import Rule
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.dynamics import Dynamics
 from jaxrl_pess.core.mdp import MDP
@@ -19,7 +20,7 @@ from jaxrl_pess.core.policy import Policy, for_task
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.ops.random.alias import alias_draw, alias_table, alias_width
 from jaxrl_pess.ops.random.bits import stream, stream_seeds, to_uniform
-from jaxrl_pess.simulate.simulator import Rule, Simulator, simulate
+from jaxrl_pess.simulate.simulator import Simulator, simulate
 
 _MOST_ROWS = 2**29
 # One table for action and outcome together halves the draws, until it outgrows the cache.

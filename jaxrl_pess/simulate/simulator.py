@@ -1,7 +1,6 @@
 """Problems with continuous states: logs and values come from simulation."""
 
 import abc
-from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,14 +11,11 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxrl_pess._backend.arrays import matmul
 from jaxrl_pess._backend.loops import scan_steps
 from jaxrl_pess.core import inputs
+from jaxrl_pess.core.acting import Mixture, Rule, on_vectors
 from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.module import Module, as_pytree
-from jaxrl_pess.core.policy import Mixture
+from jaxrl_pess.core.module import Module
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.core.task import Task
-
-Rule = Callable[[Int[Array, ""], Float[Array, " dim"]], Float[Array, " A"]]
-"""A policy on continuous states: `rule(step, state)` gives the probability of each action."""
 
 
 class Simulator(Module):
@@ -71,9 +67,7 @@ def mean_of(draws: Float[Array, " n"]) -> Return:
 
 def simulate(key: Array, simulator: Simulator, policy: Rule, episodes: int) -> Dataset:
     """Log episodes of `policy`. With the same key, a larger log extends a smaller one."""
-    if not callable(policy):
-        raise InputError("On continuous states a policy is a function of (step, state) that returns probabilities.")
-    return _simulate(key, simulator, as_pytree(policy), inputs.as_count("episodes", episodes))
+    return _simulate(key, simulator, on_vectors(policy), inputs.as_count("episodes", episodes))
 
 
 @partial(jax.jit, static_argnums=3)

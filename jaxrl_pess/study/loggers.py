@@ -12,9 +12,10 @@ from jaxtyping import Array
 from jaxrl_pess import envs
 from jaxrl_pess.algorithms.solve import solve
 from jaxrl_pess.core import inputs
+from jaxrl_pess.core.acting import on_vectors
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.mdp import MDP
-from jaxrl_pess.core.module import as_pytree, replace
+from jaxrl_pess.core.module import replace
 from jaxrl_pess.core.policy import Policy, for_task
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.diagnostics import visitation
@@ -40,7 +41,7 @@ class Logger(NamedTuple):
 
 
 def _following(world: World, policy: Any) -> Logger:
-    held = as_pytree(policy) if callable(policy) else policy
+    held = on_vectors(policy) if world.env.task.is_continuous else policy
     return Logger(Partial(_draw, world.env, held), policy, Partial(_count, world.env, held))
 
 

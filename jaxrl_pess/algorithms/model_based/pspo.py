@@ -11,9 +11,10 @@ from jaxtyping import Array, Float, Int
 from jaxrl_pess._backend.loops import scan_steps
 from jaxrl_pess.algorithms.model_based.base import Learned, ModelBased, learned
 from jaxrl_pess.core import inputs
+from jaxrl_pess.core.acting import Mixture
 from jaxrl_pess.core.module import field, replace
 from jaxrl_pess.core.planning import plan, values_under
-from jaxrl_pess.core.policy import Mixture, Policy
+from jaxrl_pess.core.policy import Policy
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.models import Fit, ModelClass
 from jaxrl_pess.models.base import Draws

@@ -5,15 +5,15 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, ScalarLike
+from jaxtyping import Array, ArrayLike, Bool, Float, ScalarLike
 
 from jaxrl_pess._backend.blocks import map_blocks
 from jaxrl_pess.algorithms.value.backup import Backup, Choice, Setup, Step, by_state
 from jaxrl_pess.algorithms.value.frames import Frame, Frames
 from jaxrl_pess.core import inputs
+from jaxrl_pess.core.acting import FAILED, ContinuousPolicy
 from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.module import Module, field, replace
-from jaxrl_pess.core.policy import FAILED
+from jaxrl_pess.core.module import field, replace
 from jaxrl_pess.core.solution import Solution
 from jaxrl_pess.core.status import InputError, Status, first_cause, require
 from jaxrl_pess.core.task import Task
@@ -79,7 +79,7 @@ def _known_rewards(task: Task, states: Float[Array, "m dim"], origin: Array | No
     return rewards.reshape(len(states), -1).astype(float) - origin
 
 
-class FittedPolicy(Module):
+class FittedPolicy(ContinuousPolicy):
     """A learned policy that acts at any state, seen or not. Methods take one state [dim], or states [..., dim].
 
     If the solve failed, the step is out of range or the state is not finite, the action is −1 and numbers are NaN.
@@ -99,10 +99,7 @@ class FittedPolicy(Module):
 
     def __call__(self, step: ArrayLike, state: ArrayLike) -> Float[Array, "... A"]:
         """Return the probability of each action."""
-        return self._chances(self.act(step, state))
-
-    def act(self, step: ArrayLike, state: ArrayLike) -> Int[Array, "..."]:
-        return self._choice(step, state).rule
+        return self._chances(self._choice(step, state).rule)
 
     def q(self, step: ArrayLike, state: ArrayLike) -> Float[Array, "... A"]:
         return self._choice(step, state).q

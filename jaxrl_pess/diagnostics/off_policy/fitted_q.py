@@ -17,7 +17,7 @@ from jaxrl_pess.algorithms.value.continuous import Rows, by_step
 from jaxrl_pess.algorithms.value.iteration import default_estimator, logged_inputs
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.module import replace
-from jaxrl_pess.core.policy import Policy, advised_chances
+from jaxrl_pess.core.policy import Policy
 from jaxrl_pess.core.status import InputError, first_cause
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.diagnostics.off_policy.policies import advised_table, checked_policy
@@ -190,11 +190,11 @@ def _on_rows(
     rows, steps = by_step(data, None if pooled else task.horizon), jnp.arange(task.horizon)
     if pooled:  # mapped, so that what the policy computes from the states alone is shared by the steps
         asked = jnp.concatenate([rows.next_state[0], places.state])[None]
-        chances = jax.vmap(lambda step: advised_chances(policy, step, asked[0]))(steps)
+        chances = jax.vmap(lambda step: policy.advice(step, asked[0]))(steps)
     else:
         wanted = jnp.broadcast_to(places.state, (task.horizon, *places.state.shape[-2:]))
         asked = jnp.concatenate([jnp.roll(rows.next_state, 1, axis=0), wanted], axis=1)
-        chances = jax.lax.map(lambda at: advised_chances(policy, *at), (steps, asked))
+        chances = jax.lax.map(lambda at: policy.advice(*at), (steps, asked))
 
     def arranged(rows: Rows, asked: Array) -> tuple[Design, View, Any]:
         return Design.asked_at(asked, estimator, task.num_actions, rows.logged, 1.0, True)

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 from jaxrl_pess._backend.arrays import matmul, safe_divide
 from jaxrl_pess._batch.batch import batch
 from jaxrl_pess.core import inputs
+from jaxrl_pess.core.acting import on_vectors
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.module import replace
 from jaxrl_pess.core.policy import Policy
@@ -116,7 +117,9 @@ def _rest(task: Task, episodes: Episodes, estimator: Estimator | None, weight: A
     (low, high), rows, (step, state, _) = task.reward_range, episodes.rows, episodes.cut_at
     task = replace(task, num_actions=1, reward_range=(-high, -low), feasible=None)
     rows = replace(rows, action=jnp.zeros_like(rows.action), reward=-rows.reward)
-    only = (lambda step, state: jnp.ones(1)) if task.is_continuous else Policy(np.ones((1, task.num_states, 1)))
+    only = (
+        on_vectors(lambda step, state: jnp.ones(1)) if task.is_continuous else Policy(np.ones((1, task.num_states, 1)))
+    )
     places = Places(jnp.minimum(step, task.horizon - 1), state)
     values = values_at(
         places, task, rows, only, estimator if task.is_continuous else None, weight, is_centred=is_centred

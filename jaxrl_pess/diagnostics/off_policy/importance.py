@@ -13,7 +13,6 @@ from jaxrl_pess._backend.arrays import lookup, safe_divide, sum_along
 from jaxrl_pess._backend.loops import scan_steps
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.policy import advised_chances
 from jaxrl_pess.core.status import Status, require
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.diagnostics.off_policy.episodes import check_episodes
@@ -100,7 +99,7 @@ def reweighted(task: Task, data: Dataset, policy: Any, propensity: Array, may_en
     def advance(carry: tuple[Array, ...], row: tuple[Any, ...]) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
         (share, is_followed, has_ended), (step, rule, state, action, chance, weight, ends) = carry, row
         if rule is None:
-            chances = advised_chances(policy, step, state)
+            chances = policy.advice(step, state)
             total, taken = sum_along(chances), value_of(chances, action)
         else:
             total, taken = lookup(sum_along(rule), state), lookup(rule.ravel(), state * task.num_actions + action)

@@ -15,8 +15,8 @@ from jaxrl_pess.core.policy import Policy
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.estimators.experience import count_pairs
-from jaxrl_pess.estimators.linear import on_table
 from jaxrl_pess.estimators.pairs import from_pairs
+from jaxrl_pess.ops.ridge import ridge_gram
 from jaxrl_pess.ops.spectral import largest_multiple
 
 
@@ -75,8 +75,8 @@ def feature_rows(features: ArrayLike, shape: tuple[int, ...]) -> Float[Array, "S
 
 
 def second_moments(table: Float[Array, "pairs d"], weight: Float[Array, " pairs"]) -> Float[Array, "d d"]:
-    """Return Σ weight·φφᵀ as the linear estimator finds it, which for few features is one product for a whole batch."""
-    return on_table(table).factorise(table, weight, 0.0).gram
+    """Return Σ weight·φφᵀ."""
+    return ridge_gram(table, weight, 0.0)
 
 
 def _moments(table: Array, mass: Array) -> Array:

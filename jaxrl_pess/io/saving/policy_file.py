@@ -12,8 +12,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxrl_pess.core.acting import Mixture
 from jaxrl_pess.core.module import Module
-from jaxrl_pess.core.policy import Mixture
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.io.advice import Advisor
 from jaxrl_pess.io.labels import Labels

@@ -53,8 +53,12 @@ def decode(node: Any, arrays: Any, own: Sequence[Any]) -> Any:
             return jnp.asarray(arrays[f"array_{index}"])
         case {"key": words, "generator": generator}:
             return jax.random.wrap_key_data(part(words), impl=generator)
+        case {"class": "_Factor", "fields": fields}:
+            return jnp.asarray(np.linalg.cholesky(np.asarray(part(fields["gram"]), float)))
         case {"class": name, "fields": fields}:
             kind, values = _own_classes()[name], {field: part(value) for field, value in fields.items()}
+            if name == "NodePolicy" and "horizon" in values:
+                values["steps"] = values.pop("horizon")
             if issubclass(kind, tuple):
                 return kind(**values)
             if values.keys() != set(_fields(kind)):

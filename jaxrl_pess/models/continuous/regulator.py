@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxrl_pess.core import inputs
+from jaxrl_pess.core.acting import Rule
 from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.module import as_pytree
 from jaxrl_pess.core.planning import occupancy, plan
@@ -15,7 +16,7 @@ from jaxrl_pess.core.status import InputError, Status, require
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.models.continuous.grid import MOST_ESCAPING, Grid, Lattice
 from jaxrl_pess.models.continuous.space import Mean, Nodes, States
-from jaxrl_pess.simulate.simulator import Rule, Simulator
+from jaxrl_pess.simulate.simulator import Simulator
 
 
 class Regulator(Simulator):

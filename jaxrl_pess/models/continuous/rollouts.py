@@ -18,6 +18,7 @@ from jaxrl_pess.estimators import FourierFeatures, Linear, StateFeatures
 from jaxrl_pess.estimators.base import ridge_unit
 from jaxrl_pess.estimators.nystrom import spread_rows
 from jaxrl_pess.models.continuous.space import Mean, Nodes, Space, States
+from jaxrl_pess.ops.ridge import ridge_solve
 
 # Of the nodes, an eighth are start states, a quarter are logged, and the rest are rolled out.
 _START_PARTS, _LOGGED_PARTS = 8, 4
@@ -63,7 +64,7 @@ class Rollouts(Space):
         rows, regression = jax.vmap(features)(points), Linear(features)
         factor = regression.factorise(rows, ones, _RIDGE * ridge_unit(regression.variance(rows)))
         # The mean is fitted apart, so that constants are kept exactly and far from the nodes values fall back to it.
-        slopes = matmul(factor.inverse, rows.T)
+        slopes = jax.vmap(ridge_solve, (None, 0), 1)(factor, rows)
         fit = jnp.concatenate([slopes - slopes.mean(axis=1, keepdims=True), ones[None] / self.size])
         return _Cloud(points, features, fit, jax.random.normal(shake_key, (self.size, points.shape[1])))
 

@@ -6,12 +6,12 @@ from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxrl_pess.core import inputs
+from jaxrl_pess.core.acting import ContinuousPolicy
 from jaxrl_pess.core.dynamics import Operator
 from jaxrl_pess.core.module import Module, field, replace
-from jaxrl_pess.core.policy import likeliest_or_drawn
 from jaxrl_pess.core.solution import Route
 from jaxrl_pess.core.status import Status, require
 from jaxrl_pess.core.task import Task
@@ -85,7 +85,7 @@ class Space(Module):
     def nodes(self, seen: States, starts: States, task: Task, mean: Mean, noise: Any) -> Nodes: ...
 
 
-class NodePolicy(Module):
+class NodePolicy(ContinuousPolicy):
     """A randomised policy that acts at any state. Methods take one state [dim], or states [..., dim].
 
     If the solve failed, the step is out of range or the state is not finite, probabilities are NaN.
@@ -95,19 +95,22 @@ class NodePolicy(Module):
     nodes: Nodes
     covered: Bool[Array, " N"]
     ok: Bool[Array, ""]
-    horizon: int = field(static=True)
+    steps: int = field(static=True)
+
+    @property
+    def horizon(self) -> int:
+        return self.steps
 
     def __call__(self, step: ArrayLike, state: ArrayLike) -> Float[Array, "... A"]:
         """Return the probability of each action."""
         return self._at(step, state, lambda index, x, ok: jnp.where(ok, self.rule(index, x), jnp.nan))
 
-    def act(self, step: ArrayLike, state: ArrayLike, key: Array | None = None) -> Int[Array, "..."]:
-        """Draw an action, or without a key take the likeliest."""
-        return likeliest_or_drawn(self(step, state), key)
-
     def advised(self, step: ArrayLike, state: ArrayLike) -> Bool[Array, "..."]:
         """Say whether the state is among the nodes, and the log has any evidence about it."""
         return self._at(step, state, lambda _, x, ok: ok & self.nodes.is_near(self.covered, x))
+
+    def advice(self, step: ArrayLike, state: ArrayLike) -> Float[Array, "... A"]:
+        return self(step, state) * self.advised(step, state)[..., None]
 
     def unless_failed(self, ok: Bool[Array, ""]) -> "NodePolicy":
         return replace(self, ok=self.ok & ok)
