@@ -210,7 +210,7 @@ def test_the_estimate_is_near_a_many_start_search(rng):
 def test_an_empty_set_and_an_unfinished_search_are_flagged(monkeypatch):
     mdp = jp.envs.random_tabular(jax.random.key(0), 5, 2, 6, concentration=1.0)
     data = jp.collect(jax.random.key(0), mdp, jp.envs.uniform(mdp), 100)
-    monkeypatch.setattr("jaxrl_pess.algorithms.model_based.base.maxmin._RESTART_STEPS", 1)
+    monkeypatch.setattr("jaxrl_pess.algorithms.model_based.maxmin._RESTART_STEPS", 1)
     solutions = jax.vmap(lambda x: jp.solve(jp.CPPO(radius=x, epochs=1, steps=1), mdp.task, data))(
         jnp.array([0, -1, 0.3])
     )

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from jaxrl_pess._backend.types import Scalar
 from jaxrl_pess.algorithms.model_based.base import Learned, ModelBased, best_allowed, learned
 from jaxrl_pess.algorithms.model_based.maxmin import search
 from jaxrl_pess.core import inputs
@@ -29,7 +30,9 @@ class _OnConfidenceSet(ModelBased):
     constant: Any
     """If given, the default radius is the corollary's."""
 
-    def __init__(self, model: ModelClass | None = None, radius: Any = None, *, failure_probability: Any = 0.05) -> None:
+    def __init__(
+        self, model: ModelClass | None = None, radius: Scalar | None = None, *, failure_probability: Scalar = 0.05
+    ) -> None:
         self.model, self.is_cautious, self.constant = model, True, None
         self.radius = None if radius is None else inputs.as_scalar("radius", radius)
         self.failure_probability = inputs.as_probability("failure_probability", failure_probability)
@@ -69,9 +72,9 @@ class CPPO(_OnConfidenceSet):
     def __init__(
         self,
         model: ModelClass | None = None,
-        radius: Any = None,
+        radius: Scalar | None = None,
         *,
-        failure_probability: Any = 0.05,
+        failure_probability: Scalar = 0.05,
         epochs: int = 12,
         steps: int = 100,
     ) -> None:
@@ -79,11 +82,18 @@ class CPPO(_OnConfidenceSet):
         self.epochs, self.steps = inputs.as_count("epochs", epochs), inputs.as_count("steps", steps)
 
     @staticmethod
-    def paper(model: ModelClass | None = None, radius: Any = None, *, constant: Any = 1.0, **options: Any) -> "CPPO":
+    def paper(
+        model: ModelClass | None = None,
+        radius: Scalar | None = None,
+        *,
+        constant: Scalar = 1.0,
+        failure_probability: Scalar = 0.05,
+        epochs: int = 12,
+        steps: int = 100,
+    ) -> "CPPO":
         """Return Algorithm 1 to the letter. By default the radius is the class's corollary's, times `constant`."""
-        return replace(
-            CPPO(model, radius, **options), is_cautious=False, constant=inputs.as_positive("constant", constant)
-        )
+        algorithm = CPPO(model, radius, failure_probability=failure_probability, epochs=epochs, steps=steps)
+        return replace(algorithm, is_cautious=False, constant=inputs.as_positive("constant", constant))
 
     def learn(self, fit: Fit, key: Array | None) -> Learned:
         radius_key, search_key = jax.random.split(_or_fixed(key))

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxrl_pess._backend.loops import scan_steps
+from jaxrl_pess._backend.types import Scalar
 from jaxrl_pess.algorithms.model_based.base import Learned, ModelBased, learned
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.acting import Mixture
@@ -118,7 +119,7 @@ class PSPO(_MirrorAscent):
         model: ModelClass | None = None,
         *,
         iterations: int = 100,
-        step_size: Any = None,
+        step_size: Scalar | None = None,
         draws: int = 1,
         mixture: bool = False,
     ) -> None:
@@ -128,7 +129,7 @@ class PSPO(_MirrorAscent):
 
     @staticmethod
     def paper(
-        model: ModelClass | None = None, *, iterations: int, step_size: Any, draws: int = 1, mixture: bool = False
+        model: ModelClass | None = None, *, iterations: int, step_size: Scalar, draws: int = 1, mixture: bool = False
     ) -> "PSPO":
         """Return Algorithm 2 to the letter. Its theorem needs a step size below 1/(2H)."""
         algorithm = PSPO(model, iterations=iterations, step_size=step_size, draws=draws, mixture=mixture)
@@ -140,7 +141,9 @@ class PolicyGradient(_MirrorAscent):
 
     valuations: ClassVar[int] = 1
 
-    def __init__(self, model: ModelClass | None = None, *, iterations: int = 100, step_size: Any = None) -> None:
+    def __init__(
+        self, model: ModelClass | None = None, *, iterations: int = 100, step_size: Scalar | None = None
+    ) -> None:
         self.model, self.is_cautious, self.draws, self.mixture = model, False, 1, False
         self.iterations = inputs.as_count("iterations", iterations)
         self.step_size = None if step_size is None else inputs.as_positive("step_size", step_size)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jaxrl_pess._backend.types import Scalar
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.module import Module, field
 from jaxrl_pess.core.status import InputError
@@ -39,9 +40,9 @@ class GP(GaussianClass):
     def __init__(
         self,
         kernel: KernelFunction | None = None,
-        noise: Any = None,
+        noise: Scalar | None = None,
         *,
-        scale: Any = 1.0,
+        scale: Scalar = 1.0,
         rank: int | None = None,
         space: Space | None = None,
     ) -> None:

@@ -115,7 +115,7 @@ class Lattice(Nodes):
         return _Separable(len(self.points), weights[None], totals[None])
 
     def extend(self, probabilities: Array, scores: Array) -> Any:
-        return _Interpolated(self, probabilities)
+        return GridRule(self, probabilities)
 
     def is_near(self, marked: Array, state: Array) -> Array:
         return self._contains(state) & (self.interpolate(marked.astype(float), state, order=0) > 0)
@@ -140,7 +140,7 @@ class Lattice(Nodes):
         return jnp.all((state >= self._edges[0]) & (state <= self._edges[1]))
 
 
-class _Interpolated(Module):
+class GridRule(Module):
     lattice: Lattice
     probabilities: Float[Array, "H N A"]
 

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from jaxrl_pess._backend.types import Scalar
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.module import as_pytree
 from jaxrl_pess.core.status import InputError
@@ -32,9 +33,9 @@ class KNR(GaussianClass):
     def __init__(
         self,
         features: StateFeatures | Callable[[Array, Array], Array],
-        noise: Any = None,
+        noise: Scalar | None = None,
         *,
-        scale: Any = 1.0,
+        scale: Scalar = 1.0,
         space: Space | None = None,
     ) -> None:
         if not callable(features):

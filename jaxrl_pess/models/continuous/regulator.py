@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from jaxrl_pess._backend.types import Scalar
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.acting import Rule
 from jaxrl_pess.core.mdp import MDP
@@ -31,7 +32,7 @@ class Regulator(Simulator):
     noise: Any
     grid: Grid | None
 
-    def __init__(self, task: Task, mean: Mean, noise: Any, grid: Grid | None = None) -> None:
+    def __init__(self, task: Task, mean: Mean, noise: Scalar, grid: Grid | None = None) -> None:
         starts_of(task)
         self.task, self.mean, self.noise, self.grid = task, as_pytree(mean), inputs.as_positive("noise", noise), grid
 
@@ -46,7 +47,7 @@ class Regulator(Simulator):
         """Return the optimal value, or NaN if the grid is too small or too coarse."""
         return _plan(self)[1].value
 
-    def epsilon_optimal(self, epsilon: Any) -> Rule:
+    def epsilon_optimal(self, epsilon: Scalar) -> Rule:
         share, (lattice, best) = inputs.as_share("epsilon", epsilon), _plan(self)
         table = (1 - share) * best.policy.table + share / self.task.num_actions
         return lattice.extend(table, table)

@@ -66,7 +66,7 @@ class Rollouts(Space):
         # The mean is fitted apart, so that constants are kept exactly and far from the nodes values fall back to it.
         slopes = jax.vmap(ridge_solve, (None, 0), 1)(factor, rows)
         fit = jnp.concatenate([slopes - slopes.mean(axis=1, keepdims=True), ones[None] / self.size])
-        return _Cloud(points, features, fit, jax.random.normal(shake_key, (self.size, points.shape[1])))
+        return RolloutNodes(points, features, fit, jax.random.normal(shake_key, (self.size, points.shape[1])))
 
 
 class _Fitted(Operator):
@@ -77,7 +77,7 @@ class _Fitted(Operator):
         return matmul(self.expected_features, matmul(self.fit, values)).reshape(self.num_states, -1)
 
 
-class _Cloud(Nodes):
+class RolloutNodes(Nodes):
     route: ClassVar[Route] = "rollouts"
     states: Float[Array, "N dim"]
     features: StateFeatures
@@ -103,7 +103,7 @@ class _Cloud(Nodes):
 
     def extend(self, probabilities: Array, scores: Array) -> Any:
         advantages = scores - scores.mean(axis=-1, keepdims=True)
-        return _SoftmaxOfFit(self.features, matmul(self.fit[None], advantages))
+        return RolloutRule(self.features, matmul(self.fit[None], advantages))
 
     def is_near(self, marked: Array, state: Array) -> Array:
         """Near is within one standard deviation on average over the coordinates."""
@@ -115,7 +115,7 @@ def _embed(features: StateFeatures, state: Array) -> Array:
     return jnp.append(features(state), 1)
 
 
-class _SoftmaxOfFit(Module):
+class RolloutRule(Module):
     features: StateFeatures
     coefficients: Float[Array, "H d A"]
 

@@ -8,6 +8,7 @@ from jaxtyping import Array, Float
 
 from jaxrl_pess._backend.arrays import matmul
 from jaxrl_pess._backend.loops import scan_steps
+from jaxrl_pess._backend.types import Scalar
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.dynamics import Columns
@@ -45,7 +46,7 @@ class LearnedLowRank(ModelClass):
     prior: Any
     steps: int = field(static=True)
 
-    def __init__(self, rank: int, prior: Any = 0.3, *, steps: int = 500) -> None:
+    def __init__(self, rank: int, prior: Scalar = 0.3, *, steps: int = 500) -> None:
         self.rank, self.steps = inputs.as_count("rank", rank), inputs.as_count("steps", steps)
         self.prior = inputs.as_positive("prior", prior)
 

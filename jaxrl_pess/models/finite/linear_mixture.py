@@ -9,6 +9,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from jaxrl_pess._backend.arrays import matmul, safe_divide
 from jaxrl_pess._backend.loops import scan_steps
+from jaxrl_pess._backend.types import Scalar
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.mdp import MDP
@@ -46,13 +47,13 @@ class LinearMixture(ModelClass):
     prior: Any
     status: Any
 
-    def __init__(self, bases: ArrayLike, prior: Any = 1.0) -> None:
+    def __init__(self, bases: ArrayLike, prior: Scalar = 1.0) -> None:
         table, status = read_distributions("bases", bases, "d, S, A, S")
         self.bases, self.prior = jax.lax.collapse(table, 1, 3).mT[None], inputs.as_scalar("prior", prior)
         self.status = status | _check(self.bases.shape, self.prior)
 
     @staticmethod
-    def bilinear(features: ArrayLike, emissions: ArrayLike, prior: Any = 1.0) -> "LinearMixture":
+    def bilinear(features: ArrayLike, emissions: ArrayLike, prior: Scalar = 1.0) -> "LinearMixture":
         """Return the class P(s′ | s, a) = Σᵢⱼ φᵢ(s, a)·θᵢⱼ·μⱼ(s′), in which each row of θ is a distribution.
 
         Args:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxrl_pess._backend.arrays import safe_divide
+from jaxrl_pess._backend.types import Scalar
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.dynamics import Columns, Dense
@@ -39,7 +40,7 @@ class Tabular(ModelClass):
     prior: Any
     pseudo_counts: Any
 
-    def __init__(self, prior: Any = None, *, pseudo_counts: Any = None) -> None:
+    def __init__(self, prior: Scalar | None = None, *, pseudo_counts: Scalar | None = None) -> None:
         self.prior = None if prior is None else inputs.as_positive("prior", prior)
         self.pseudo_counts = None if pseudo_counts is None else inputs.as_positive("pseudo_counts", pseudo_counts)
 
