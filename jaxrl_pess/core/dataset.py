@@ -6,10 +6,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxrl_pess._backend.arrays import matmul, safe_divide
 from jaxrl_pess.core import inputs
+from jaxrl_pess.core.inputs import ArrayOrList
 from jaxrl_pess.core.module import Module, field, replace
 from jaxrl_pess.core.row_checks import check_precision, check_rows, within_length
 from jaxrl_pess.core.status import InputError
@@ -40,14 +41,14 @@ class Dataset(Module):
 
     @staticmethod
     def from_episodes(
-        state: ArrayLike,
-        action: ArrayLike,
-        reward: ArrayLike,
-        next_state: ArrayLike,
+        state: ArrayOrList,
+        action: ArrayOrList,
+        reward: ArrayOrList,
+        next_state: ArrayOrList,
         *,
-        terminated: ArrayLike | None = None,
-        length: ArrayLike | None = None,
-        weight: ArrayLike | None = None,
+        terminated: ArrayOrList | None = None,
+        length: ArrayOrList | None = None,
+        weight: ArrayOrList | None = None,
     ) -> "Dataset":
         """Build a log from arrays [K, H]. With further leading axes it is a batch of logs, each checked when solved.
 
@@ -73,13 +74,13 @@ class Dataset(Module):
 
     @staticmethod
     def from_transitions(
-        state: ArrayLike,
-        action: ArrayLike,
-        reward: ArrayLike,
-        next_state: ArrayLike,
+        state: ArrayOrList,
+        action: ArrayOrList,
+        reward: ArrayOrList,
+        next_state: ArrayOrList,
         *,
-        terminated: ArrayLike | None = None,
-        weight: ArrayLike | None = None,
+        terminated: ArrayOrList | None = None,
+        weight: ArrayOrList | None = None,
     ) -> "Dataset":
         """Build a log from arrays [n] of transitions in any order. With no steps, they need a stationary task."""
         given = _read_columns(

@@ -2,29 +2,35 @@
 
 import operator
 import typing
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeVar
 
 import jax
 import jax.core
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, ArrayLike
 
-from jaxrl_pess._backend.types import Numbers
+from jaxrl_pess._backend.types import Flags, Numbers, Scalar
 from jaxrl_pess.core.status import InputError, Status, require
+
+ArrayOrList = ArrayLike | Sequence[object]
+"""An array as a user may give it: from JAX or NumPy, or as nested lists."""
+
+N = TypeVar("N", bound=Numbers)
 
 # How far from 1 a distribution may sum: float32 rounding passes, a typo does not.
 _SUM_TOLERANCE = 1e-5
 _LARGEST_INDEX = 2**31 - 1
 
 
-def is_traced(*trees: Any) -> bool:
+def is_traced(*trees: object) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
-def as_numbers(name: str, x: Any) -> Any:
+def as_numbers(name: str, x: object) -> Numbers:
     """Return a traced array if `x` holds tracers, and otherwise a NumPy array of numbers."""
-    if isinstance(x, jax.core.Tracer):
+    if isinstance(x, Array) and is_traced(x):
         return x
     try:
         array = np.asarray(x)
@@ -43,14 +49,14 @@ def as_numbers(name: str, x: Any) -> Any:
     return numbers
 
 
-def as_floats(name: str, x: Any) -> Any:
+def as_floats(name: str, x: object) -> Numbers:
     """Like `as_numbers`, in JAX's default precision."""
     array = as_numbers(name, x)
     with np.errstate(over="ignore"):  # overflow gives inf, which the caller's checks refuse
         return array.astype(jnp.result_type(float), copy=False)
 
 
-def as_indices(name: str, x: Any) -> Any:
+def as_indices(name: str, x: object) -> Numbers:
     """Like `as_numbers`, in int32. What is no index (a fraction, a NaN, a 64-bit id) becomes −1, never wraps."""
     array = as_numbers(name, x)
     if np.can_cast(array.dtype, np.int32):
@@ -60,39 +66,39 @@ def as_indices(name: str, x: Any) -> Any:
     return array.__array_namespace__().where((narrow == array) & (narrow < _LARGEST_INDEX), narrow, np.int32(-1))
 
 
-def to_device(array: Any) -> Any:
+def to_device(array: Numbers) -> Array:
     """Like `jnp.asarray`, which compiles a program for each new shape. It too copies, as the caller may write later."""
-    return array if is_traced(array) else jax.device_put(np.array(array))
+    return jnp.asarray(array) if is_traced(array) else jax.device_put(np.array(array))
 
 
-def as_scalar(name: str, x: Any) -> Any:
+def as_scalar(name: str, x: object) -> Scalar:
     """Return a real setting as a Python float, so that 1 and 1.5 share a compiled program; tracers pass through."""
     value = as_floats(name, x) if is_traced(x) else as_numbers(name, x)
     if value.ndim:
         raise InputError(f"{name} must be one number, not an array of shape {value.shape}. To sweep it, use jax.vmap.")
-    return value if is_traced(value) else float(value)
+    return float(value) if isinstance(value, np.ndarray) else value
 
 
-def as_positive(name: str, x: Any) -> Any:
+def as_positive(name: str, x: object) -> Scalar:
     """Like `as_scalar`, above 0. A traced value that is not becomes NaN, which ends as a flag."""
     return _within(name, x, lambda value: (value > 0) & (value < np.inf), "a finite number above 0")
 
 
-def as_probability(name: str, x: Any) -> Any:
+def as_probability(name: str, x: object) -> Scalar:
     return _within(name, x, lambda value: (value > 0) & (value < 1), "a number between 0 and 1")
 
 
-def as_share(name: str, x: Any) -> Any:
+def as_share(name: str, x: object) -> Scalar:
     return _within(name, x, lambda value: (value >= 0) & (value <= 1), "a number from 0 to 1")
 
 
-def _within(name: str, x: Any, allows: Callable[[Any], Any], wanted: str) -> Any:
+def _within(name: str, x: object, allows: Callable[[Scalar], ArrayLike], wanted: str) -> Scalar:
     value = as_scalar(name, x)
     status = require(allows(value), Status.BAD_SETTING, lambda: f"{name} is {x}; give {wanted}.")
     return jnp.where(status == 0, value, jnp.nan) if is_traced(value) else value
 
 
-def as_count(name: str, x: Any) -> int:
+def as_count(name: str, x: object) -> int:
     if is_traced(x):
         raise InputError(f"{name} sets the shape of arrays, so it cannot be traced. Under jit, make it static.")
     if not isinstance(x, int | np.integer):
@@ -102,7 +108,7 @@ def as_count(name: str, x: Any) -> int:
     return operator.index(x)
 
 
-def check_choices(function: Callable[..., Any], arguments: dict[str, Any]) -> None:
+def check_choices(function: Callable[..., object], arguments: Mapping[str, object]) -> None:
     """Refuse an argument that is annotated with a few words, or None, and is none of them."""
     for name, kind in function.__annotations__.items():
         parts = [part for part in (kind, *typing.get_args(kind)) if typing.get_origin(part) is typing.Literal]
@@ -129,29 +135,29 @@ def as_query(step: object, state: object, horizon: int, dimension: int) -> tuple
     return index, states, is_in_range
 
 
-def with_step_axis(name: str, array: Any, horizon: int, shape: tuple[int, ...]) -> Any:
+def with_step_axis(name: str, array: Numbers, horizon: int, shape: tuple[int, ...]) -> Numbers:
     """Return an array of `shape` or [H, *shape] with a leading axis of length 1 or H."""
     if array.shape not in (shape, (1, *shape), (horizon, *shape)):
         raise InputError(f"{name} has shape {array.shape}; it must be {shape}, or {(horizon, *shape)} to vary by step.")
     return array.reshape(-1, *shape)
 
 
-def as_shape(name: str, array: Any, shape: tuple[int, ...]) -> Any:
+def as_shape(name: str, array: N, shape: tuple[int, ...]) -> N:
     if array.shape != shape:
         raise InputError(f"{name} has shape {array.shape}; it must be {shape}.")
     return array
 
 
-def as_mask(name: str, x: Any, shape: tuple[int, ...]) -> Any:
+def as_mask(name: str, x: object, shape: tuple[int, ...]) -> Numbers:
     return as_shape(name, as_numbers(name, x), shape) != 0
 
 
-def is_distribution(total: Any, least: Any) -> Any:
+def is_distribution(total: Numbers, least: Numbers | float) -> Numbers:
     """Say whether rows with these sums and least entries are distributions."""
     return (abs(total - 1) <= _SUM_TOLERANCE) & (least >= 0)
 
 
-def check_initial(initial: Any) -> Any:
+def check_initial(initial: Numbers) -> Flags:
     return require(
         is_distribution(initial.sum(), initial.min()),
         Status.BAD_MODEL,

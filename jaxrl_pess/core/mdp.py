@@ -5,11 +5,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, Float, Int
 
 from jaxrl_pess._backend.arrays import matmul
+from jaxrl_pess._backend.types import Scalar
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.dynamics import Dense, Dynamics, Operator, Sparse
+from jaxrl_pess.core.inputs import ArrayOrList
 from jaxrl_pess.core.module import Module, assemble, replace
 from jaxrl_pess.core.noise import Noise
 from jaxrl_pess.core.status import InputError, Status, require
@@ -54,17 +56,17 @@ class MDP(Module):
 
     def __init__(
         self,
-        transitions: ArrayLike | Outcomes,
-        rewards: ArrayLike | None = None,
-        initial: ArrayLike | None = None,
+        transitions: ArrayOrList | Outcomes,
+        rewards: ArrayOrList | None = None,
+        initial: ArrayOrList | None = None,
         horizon: int | None = None,
         *,
-        discount: Any = 1.0,
-        transition_rewards: ArrayLike | None = None,
-        terminal: ArrayLike | None = None,
-        feasible: ArrayLike | None = None,
+        discount: Scalar = 1.0,
+        transition_rewards: ArrayOrList | None = None,
+        terminal: ArrayOrList | None = None,
+        feasible: ArrayOrList | None = None,
         noise: Noise | None = None,
-        reward_range: tuple[Any, Any] | None = None,
+        reward_range: tuple[Scalar, Scalar] | None = None,
     ) -> None:
         if initial is None or (rewards is None) == (transition_rewards is None):
             raise InputError("An MDP needs `initial`, and exactly one of `rewards` and `transition_rewards`.")

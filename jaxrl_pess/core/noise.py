@@ -1,12 +1,13 @@
 """Noise on logged rewards. It never changes their mean, so values do not depend on it."""
 
 import abc
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxrl_pess._backend.types import Scalar
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.module import Module
 from jaxrl_pess.core.status import Status, require
@@ -26,7 +27,7 @@ class Noise(Module):
     def apply(self, variate: Float[Array, "*shape"], mean: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
         """Return rewards with these means."""
 
-    def reward_range(self, least_mean: Any, most_mean: Any) -> tuple[Any, Any]:
+    def reward_range(self, least_mean: Scalar, most_mean: Scalar) -> tuple[Scalar, Scalar]:
         """Return the reward range of a model whose means span this one."""
         return least_mean, most_mean
 
@@ -39,7 +40,7 @@ class Bernoulli(Noise):
     def apply(self, variate: Array, mean: Array) -> Array:
         return jnp.where(jnp.isnan(mean), mean, variate < mean)
 
-    def reward_range(self, least_mean: Any, most_mean: Any) -> tuple[Any, Any]:
+    def reward_range(self, least_mean: Scalar, most_mean: Scalar) -> tuple[Scalar, Scalar]:
         return 0.0, 1.0
 
 
@@ -47,9 +48,9 @@ class Gaussian(Noise):
     """Rewards are normal, with standard deviation `scale`."""
 
     bounded: ClassVar[bool] = False
-    scale: Any
+    scale: Scalar
 
-    def __init__(self, scale: Any = 1.0) -> None:
+    def __init__(self, scale: Scalar = 1.0) -> None:
         self.scale = inputs.as_scalar("scale", scale)
         in_range = (self.scale >= 0) & (self.scale < jnp.inf)
         require(in_range, Status.BAD_SETTING, lambda: f"The noise scale is {scale}; it must be finite and at least 0.")

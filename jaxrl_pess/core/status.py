@@ -4,12 +4,16 @@ import enum
 import operator
 from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.core
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, ArrayLike
+
+from jaxrl_pess._backend.flags import union_of
+from jaxrl_pess._backend.types import Flags
 
 
 class InputError(ValueError):
@@ -79,22 +83,22 @@ _ADVICE = {
 class Check(NamedTuple):
     """A condition that must hold at every index, and how to explain the first index where it does not."""
 
-    holds: Any
+    holds: ArrayLike
     flag: Status
     explain: Callable[..., str] | None = None
 
 
-def first_cause(*statuses: Any) -> Any:
+def first_cause(*statuses: Flags) -> Array:
     """Return the first status that is not 0. Trouble that follows from it would only distract from it."""
-    return reduce(lambda first, later: jnp.where(first == 0, later, first), statuses)
+    return jnp.asarray(reduce(lambda first, later: jnp.where(first == 0, later, first), statuses))
 
 
-def require(holds: Any, flag: Status, explain: Callable[..., str] | None = None) -> Any:
+def require(holds: ArrayLike, flag: Status, explain: Callable[..., str] | None = None) -> Flags:
     """Return the status of one check: a traced condition gives `flag` if it fails, and a known one raises."""
     return require_all([Check(holds, flag, explain)])
 
 
-def require_all(checks: Sequence[Check]) -> Any:
+def require_all(checks: Sequence[Check]) -> Flags:
     """Like `require`, for conditions of one shape. Traced ones are all tested in a single pass."""
     failures = []
     for holds, flag, explain in checks:
@@ -103,9 +107,4 @@ def require_all(checks: Sequence[Check]) -> Any:
         elif not np.all(holds):
             first = map(int, np.unravel_index(np.argmin(np.asarray(holds)), np.shape(holds)))
             raise InputError(explain(*first) if explain else flag.advice)
-    if not failures:
-        return 0
-    flags, zero = reduce(operator.or_, failures), np.int32(0)
-    # A CPU stores the input of a plain reduction and reduces it in stages; one of two operands is fused instead.
-    twice = jax.lax.reduce((flags, flags), (zero, zero), lambda a, b: (a[0] | b[0], a[1] | b[1]), range(flags.ndim))
-    return twice[0] | twice[1]
+    return union_of(reduce(operator.or_, failures)) if failures else 0

@@ -2,14 +2,18 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
+from jaxrl_pess._backend.types import Flags, Numbers, Scalar
 from jaxrl_pess.core import inputs
+from jaxrl_pess.core.inputs import ArrayOrList
 from jaxrl_pess.core.module import Module, as_pytree, field, replace
 from jaxrl_pess.core.status import InputError, Status, require
+
+RewardFunction = Callable[[Float[Array, " dim"], Int[Array, ""]], Float[Array, ""]]
+"""The mean reward of a continuous state and an action."""
 
 # Solutions hold an [H, S, A] table, and indices are 32-bit.
 MOST_TABLE_ENTRIES = 2**31 - 1
@@ -37,28 +41,28 @@ class Task(Module):
     num_actions: int = field(static=True)
     stationary: bool = field(static=True)
     bounded: bool = field(static=True)
-    reward_range: tuple[Any, Any]
-    discount: Any
+    reward_range: tuple[Scalar, Scalar]
+    discount: Scalar
     feasible: Bool[Array, "S A"] | None
     rewards: Float[Array, "#H S A"] | None
     initial: Float[Array, " S"] | None
-    reward_function: Any
+    reward_function: RewardFunction | None
     starts: Float[Array, "n dim"] | None
     """With continuous states, these two stand for `rewards` and `initial`."""
-    status: Int[Array, ""] | int
+    status: Flags
 
     def __init__(
         self,
         horizon: int,
         num_states: int | None,
         num_actions: int,
-        reward_range: tuple[Any, Any] = (0.0, 1.0),
+        reward_range: tuple[Scalar, Scalar] = (0.0, 1.0),
         *,
-        discount: Any = 1.0,
+        discount: Scalar = 1.0,
         stationary: bool = True,
-        feasible: ArrayLike | None = None,
-        rewards: ArrayLike | Callable[[Array, Array], Array] | None = None,
-        initial: ArrayLike | None = None,
+        feasible: ArrayOrList | None = None,
+        rewards: ArrayOrList | RewardFunction | None = None,
+        initial: ArrayOrList | None = None,
         bounded: bool = True,
     ) -> None:
         self.horizon = inputs.as_count("horizon", horizon)
@@ -93,7 +97,7 @@ class Task(Module):
             self.reward_function = None if rewards is None else as_pytree(rewards)
             self.starts, rewards, initial = None if initial is None else _read_starts(initial), None, None
         shape = (num_states or 0, self.num_actions)
-        allowed: Any = True
+        allowed: Numbers | bool = True
         self.feasible = self.rewards = self.initial = None
         if feasible is not None:
             allowed = inputs.as_mask("feasible", feasible, shape)
@@ -135,13 +139,13 @@ class Task(Module):
         """`feasible`, or True if every action is."""
         return True if self.feasible is None else self.feasible
 
-    def allows_reward(self, reward: Any) -> Any:
+    def allows_reward(self, reward: Numbers | float) -> Numbers | bool:
         """Say which rewards lie in `reward_range`, give or take float32 rounding."""
         low, high = self.reward_range
         return (reward >= low - 1e-6 * abs(low)) & (reward <= high + 1e-6 * abs(high))
 
     @property
-    def reward_span(self) -> Any:
+    def reward_span(self) -> Float[Array, ""]:
         """The width of `reward_range`, widened to hold the 0 that an ended episode pays; 1 if that is 0."""
         span = jnp.maximum(self.reward_range[1], 0) - jnp.minimum(self.reward_range[0], 0)
         return jnp.where(span > 0, span, 1)
@@ -151,22 +155,24 @@ class Task(Module):
         """How much each step counts."""
         return self.discount ** jnp.arange(self.horizon, dtype=float)
 
-    def step_range(self, may_end: Any = True) -> tuple[Float[Array, ""], Float[Array, ""]]:
+    def step_range(self, may_end: Array | bool = True) -> tuple[Float[Array, ""], Float[Array, ""]]:
         """Return the least and the most that a step can pay. If episodes may end, both include the 0 that follows."""
         low, high = self.reward_range
         return jnp.where(may_end & (low > 0), 0.0, low), jnp.where(may_end & (high < 0), 0.0, high)
 
-    def value_range(self, may_end: Any = True) -> tuple[Float[Array, " H+1"], Float[Array, " H+1"]]:
+    def value_range(self, may_end: Array | bool = True) -> tuple[Float[Array, " H+1"], Float[Array, " H+1"]]:
         """Return the least and the most that steps h to H − 1 can pay, for h from 0 to H."""
         (low, high), remaining = self.step_range(may_end), jnp.pad(jnp.cumsum(self.discounts)[::-1], (0, 1))
         return low * remaining, high * remaining
 
-    def target_range(self, with_rewards: bool, may_end: Any = True) -> tuple[Float[Array, " H"], Float[Array, " H"]]:
+    def target_range(
+        self, with_rewards: bool, may_end: Array | bool = True
+    ) -> tuple[Float[Array, " H"], Float[Array, " H"]]:
         """Return the least and the most of each step's discounted next value, with or without its reward."""
         low, high = (x[:-1] if with_rewards else self.discount * x[1:] for x in self.value_range(may_end))
         return low, high
 
-    def knowing(self, rewards: Any) -> "Task":
+    def knowing(self, rewards: ArrayOrList | RewardFunction | None) -> "Task":
         """Return this task with these known rewards, or with None, to be learned."""
         given = Task(
             self.horizon, self._num_states, self.num_actions, self.reward_range, feasible=self.feasible, rewards=rewards
@@ -175,14 +181,14 @@ class Task(Module):
             self, rewards=given.rewards, reward_function=given.reward_function, status=self.status | given.status
         )
 
-    def restrict(self, allowed: ArrayLike) -> "Task":
+    def restrict(self, allowed: ArrayOrList) -> "Task":
         """Return this task with the policy confined to `allowed` [S, A], such as a list of admissible actions."""
         mask = inputs.as_mask("allowed", allowed, (self.num_states, self.num_actions))
         mask = mask & inputs.as_numbers("feasible", self.allowed)
         return replace(self, feasible=jnp.asarray(mask), status=self.status | check_feasible(mask))
 
 
-def _read_starts(initial: ArrayLike) -> Array:
+def _read_starts(initial: ArrayOrList) -> Array:
     starts = inputs.as_floats("initial", initial)
     if starts.ndim != 2 or 0 in starts.shape:
         raise InputError(f"initial has shape {starts.shape}; with continuous states, give start states [n, dim].")
@@ -190,7 +196,7 @@ def _read_starts(initial: ArrayLike) -> Array:
     return inputs.to_device(starts)
 
 
-def check_feasible(feasible: Any) -> Any:
+def check_feasible(feasible: Numbers) -> Flags:
     return require(
         feasible.any(axis=1),
         Status.BAD_MODEL,

@@ -1,10 +1,9 @@
 """Logging policies. Each keeps to the feasible actions; any `Policy` or table can log as well."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 
+from jaxrl_pess._backend.types import Scalar
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.planning import plan
@@ -17,13 +16,13 @@ def uniform(mdp: MDP) -> Policy:
     return Policy(allowed / allowed.sum(axis=1, keepdims=True))
 
 
-def epsilon_optimal(mdp: MDP, epsilon: Any) -> Policy:
+def epsilon_optimal(mdp: MDP, epsilon: Scalar) -> Policy:
     """Act uniformly with probability `epsilon`, and otherwise optimally."""
     share = inputs.as_share("epsilon", epsilon)
     return Policy((1 - share) * plan(mdp).policy.table + share * uniform(mdp).table[None])
 
 
-def softmax(mdp: MDP, temperature: Any) -> Policy:
+def softmax(mdp: MDP, temperature: Scalar) -> Policy:
     """Take each action with probability proportional to exp(Q*/temperature)."""
     scale = inputs.as_positive("temperature", temperature)
     allowed = None if mdp.task.feasible is None else mdp.task.feasible[None]

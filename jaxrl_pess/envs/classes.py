@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxrl_pess._backend.arrays import matmul
+from jaxrl_pess._backend.types import Scalar
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.status import InputError
@@ -24,7 +25,7 @@ _SPACING = {1: 0.5, 2: 1.2, 3: 1.75}
 
 
 def random_finite(
-    key: Array, states: int, actions: int, horizon: int, members: int = 64, *, share: Any = 0.1
+    key: Array, states: int, actions: int, horizon: int, members: int = 64, *, share: Scalar = 0.1
 ) -> tuple[MDP, Finite]:
     """Return variants of one random model, each with about `share` of its pairs drawn again, and one of them."""
     keys, count = jax.random.split(key, 4), inputs.as_count("members", members)
@@ -62,7 +63,7 @@ def random_low_rank(
 
 
 def random_knr(
-    key: Array, dimension: int, actions: int, horizon: int, features: int = 4, *, noise: Any = 0.3
+    key: Array, dimension: int, actions: int, horizon: int, features: int = 4, *, noise: Scalar = 0.3
 ) -> tuple[Regulator, KNR]:
     """Return a regulator with `features` random cosines for each action, and its class."""
     keys, count = jax.random.split(key, 3), inputs.as_count("features", features)
@@ -74,7 +75,7 @@ def random_knr(
 
 
 def random_gp(
-    key: Array, dimension: int, actions: int, horizon: int, *, lengthscale: Any = None, noise: Any = 0.3
+    key: Array, dimension: int, actions: int, horizon: int, *, lengthscale: Scalar | None = None, noise: Scalar = 0.3
 ) -> tuple[Regulator, GP]:
     """Return a regulator drawn from an RBF Gaussian process, and its class. The default lengthscale is √dim."""
     kernel = RBF(inputs.as_count("dimension", dimension) ** 0.5 if lengthscale is None else lengthscale)
@@ -102,7 +103,7 @@ def _with_regulator(key: Array, model: Any, dimension: int, actions: int, horizo
     return model.draw(keys[2], task), model
 
 
-def _box(dimension: int, noise: Any) -> Grid | None:
+def _box(dimension: int, noise: Scalar) -> Grid | None:
     """Cover the means and four noise scales more, finely enough for the noise unless that is traced."""
     if dimension not in DEFAULT_SIZES:
         return None

@@ -1,18 +1,19 @@
 """Small problems with a point to make."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike
 
+from jaxrl_pess._backend.types import Scalar
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.mdp import MDP, Outcomes
 from jaxrl_pess.core.noise import Gaussian, Noise
 from jaxrl_pess.core.status import InputError
 
 
-def bandit(means: ArrayLike, noise: Noise | None = None) -> MDP:
+def bandit(means: Sequence[float] | ArrayLike, noise: Noise | None = None) -> MDP:
     """Return a problem of one state and one step, whose arms have these mean rewards."""
     arms = inputs.as_floats("means", means)
     if arms.ndim != 1:
@@ -20,7 +21,7 @@ def bandit(means: ArrayLike, noise: Noise | None = None) -> MDP:
     return MDP(np.ones((1, len(arms), 1)), arms[None], np.ones(1), horizon=1, noise=noise)
 
 
-def many_armed_bandit(arms: int = 100, gap: Any = 0.5) -> MDP:
+def many_armed_bandit(arms: int = 100, gap: Scalar = 0.5) -> MDP:
     """Return the bandit of Jin et al., section 3.2: the last arm pays `gap`, the rest 0, all with N(0, 1) noise.
 
     When the log favours the best arm, some rarely pulled arm looks better by chance, and plug-in picks it.
@@ -30,7 +31,7 @@ def many_armed_bandit(arms: int = 100, gap: Any = 0.5) -> MDP:
     return bandit(numbers.where(is_last, gap, 0), Gaussian(1.0))
 
 
-def river_swim(horizon: int = 20, states: int = 6, discount: Any = 1.0) -> MDP:
+def river_swim(horizon: int = 20, states: int = 6, discount: Scalar = 1.0) -> MDP:
     """Return RiverSwim: drifting left (action 0) pays 5 at the bank, and swimming right pays 10,000 at the source."""
     if inputs.as_count("states", states) < 2:
         raise InputError("RiverSwim needs at least 2 states.")
@@ -44,7 +45,7 @@ def river_swim(horizon: int = 20, states: int = 6, discount: Any = 1.0) -> MDP:
     )
 
 
-def gambler(goal: int = 50, heads: Any = 0.45, horizon: int = 100) -> MDP:
+def gambler(goal: int = 50, heads: Scalar = 0.45, horizon: int = 100) -> MDP:
     """Return the gambler's problem: stake up to min(s, goal − s) on a coin, and get 1 on reaching `goal`.
 
     The action is the stake. Action 0 gives up, and is worth 0. The start is uniform over all of 0 to `goal`.

@@ -1,12 +1,11 @@
 """Random models. They are traceable, so a study can draw a new one in every replication."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxrl_pess._backend.arrays import matmul
+from jaxrl_pess._backend.types import Scalar
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.noise import Noise
@@ -18,9 +17,9 @@ def random_tabular(
     actions: int,
     horizon: int,
     *,
-    concentration: Any = 0.1,
+    concentration: Scalar = 0.1,
     stationary: bool = True,
-    discount: Any = 1.0,
+    discount: Scalar = 1.0,
     noise: Noise | None = None,
 ) -> MDP:
     """Return a model with Dirichlet(`concentration`) transitions, mean rewards uniform on [0, 1] and start state 0."""
@@ -37,9 +36,9 @@ def random_linear(
     horizon: int,
     *,
     dimension: int,
-    concentration: Any = 0.1,
+    concentration: Scalar = 0.1,
     stationary: bool = True,
-    discount: Any = 1.0,
+    discount: Scalar = 1.0,
     noise: Noise | None = None,
 ) -> tuple[MDP, Float[Array, "S A d"]]:
     """Return a linear MDP (Jin et al., Definition 4.3) with start state 0, and its features.
@@ -64,11 +63,11 @@ def _steps(horizon: int, stationary: bool) -> tuple[int, ...]:
     return () if stationary else (inputs.as_count("horizon", horizon),)
 
 
-def _dirichlet(key: Array, concentration: Any, shape: tuple[int, ...]) -> Array:
+def _dirichlet(key: Array, concentration: Scalar, shape: tuple[int, ...]) -> Array:
     alpha = inputs.as_positive("concentration", concentration)
     return jax.random.dirichlet(key, jnp.full(shape[-1], alpha), shape[:-1])
 
 
-def _from_state_zero(transitions: Array, rewards: Array, horizon: int, discount: Any, noise: Noise | None) -> MDP:
+def _from_state_zero(transitions: Array, rewards: Array, horizon: int, discount: Scalar, noise: Noise | None) -> MDP:
     initial = jnp.arange(transitions.shape[-1]) == 0
     return MDP(transitions, rewards, initial, horizon, discount=discount, noise=noise, reward_range=(0, 1))

@@ -3,13 +3,14 @@
 from typing import Any
 
 import numpy as np
-from jaxtyping import ArrayLike
 
+from jaxrl_pess._backend.types import Scalar
+from jaxrl_pess.core.inputs import ArrayOrList
 from jaxrl_pess.core.mdp import MDP, Outcomes
 from jaxrl_pess.core.status import InputError
 
 
-def from_gymnasium(env: Any, horizon: int, *, discount: Any = 1.0, initial: ArrayLike | None = None) -> MDP:
+def from_gymnasium(env: Any, horizon: int, *, discount: Scalar = 1.0, initial: ArrayOrList | None = None) -> MDP:
     """Read `P[state][action] = [(probability, next_state, reward, terminated), ...]` from an environment.
 
     Wrappers are not applied: the table is the innermost environment's, and `horizon` replaces any time limit.

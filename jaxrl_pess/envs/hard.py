@@ -1,20 +1,22 @@
 """The instance behind the lower bound of Jin et al. (section 5.3.1)."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jaxrl_pess._backend.types import Scalar
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.status import InputError
 
 
-def hard_instance(first: Any, second: Any, actions: int = 3, horizon: int = 2) -> tuple[MDP, Float[Array, "3 A A+2"]]:
+def hard_instance(
+    first: Scalar, second: Scalar, actions: int = 3, horizon: int = 2
+) -> tuple[MDP, Float[Array, "3 A A+2"]]:
     """Return the linear MDP M(p₁, p₂, min(p₁, p₂)) of Eqs. 5.6 to 5.8, and its features (Eq. 5.9).
 
     From state 0, action j leads with chance pⱼ to state 1, which pays 1 at each later step, and otherwise to

@@ -1,11 +1,10 @@
 """A problem with continuous states whose optimal value has a closed form."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxrl_pess._backend.types import Scalar
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.acting import Rule
 from jaxrl_pess.core.module import field
@@ -33,14 +32,14 @@ class HouseSelling(Simulator):
     def step(self, key: Array, state: Array, action: Array) -> tuple[Array, Array, Array]:
         return self.reset(key), jnp.where(action == _SELL, state[0], 0), action == _SELL
 
-    def value(self, epsilon: Any = 0.0) -> Float[Array, ""]:
+    def value(self, epsilon: Scalar = 0.0) -> Float[Array, ""]:
         """Return the exact value of `epsilon_optimal(epsilon)`: by default, the optimal value."""
         value, epsilon = jnp.zeros(()), inputs.as_share("epsilon", epsilon)
         for threshold in self._thresholds()[::-1]:
             value = (1 - epsilon) * (threshold * value + (1 - threshold**2) / 2) + epsilon * (value + 0.5) / 2
         return value
 
-    def epsilon_optimal(self, epsilon: Any) -> Rule:
+    def epsilon_optimal(self, epsilon: Scalar) -> Rule:
         share = inputs.as_share("epsilon", epsilon)
         return jax.tree_util.Partial(_sell_above, jnp.array(self._thresholds()), share)
 
@@ -51,5 +50,5 @@ class HouseSelling(Simulator):
         return values[::-1]
 
 
-def _sell_above(thresholds: Array, epsilon: Any, step: Array, state: Array) -> Array:
+def _sell_above(thresholds: Array, epsilon: Scalar, step: Array, state: Array) -> Array:
     return (1 - epsilon) * jax.nn.one_hot(jnp.int32(state[0] > thresholds[step]), 2) + epsilon / 2
