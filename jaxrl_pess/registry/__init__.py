@@ -1,0 +1,17 @@
+"""The names by which specs and commands choose algorithms and their parts."""
+
+from jaxrl_pess.registry.building import Entry, Registry, call_with, register
+from jaxrl_pess.registry.built_in import ALGORITHMS, ESTIMATORS, FEATURES, KERNELS, MODELS, PENALTIES
+
+__all__ = [
+    "ALGORITHMS",
+    "ESTIMATORS",
+    "FEATURES",
+    "KERNELS",
+    "MODELS",
+    "PENALTIES",
+    "Entry",
+    "Registry",
+    "call_with",
+    "register",
+]
