@@ -1,6 +1,8 @@
 """Shapes and orders in memory that suit a CPU's vector units."""
 
 import jax
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
 from jaxtyping import Array
 
 # Loops and products run fastest over a last axis that is a multiple of the first, and may not vectorise at all
@@ -15,9 +17,19 @@ def aligned_half(size: int) -> int:
 
 def stored(x: Array) -> Array:
     """Make a CPU compute `x` in a loop of its own. Fused into its users it may be repeated, or not vectorise."""
-    return jax.lax.optimization_barrier(x) if jax.default_backend() == "cpu" else x
+    return _barrier.bind(x)
 
 
 def in_order(x: Array) -> Array:
     """Store `x` with its last axis side by side. Alone, `stored` lets the compiler pick any order of the axes."""
     return stored(x.ravel()).reshape(x.shape)
+
+
+# The identity, compiled to a barrier on a CPU only. `platform_dependent` would trace two branches at every use.
+_barrier = Primitive("optimization_barrier")
+_barrier.def_impl(lambda x: x)
+_barrier.def_abstract_eval(lambda x: x)
+ad.deflinear2(_barrier, lambda cotangent, _: [stored(cotangent)])
+batching.defvectorized(_barrier)
+mlir.register_lowering(_barrier, lambda _, x: [x])
+mlir.register_lowering(_barrier, mlir.lower_fun(jax.lax.optimization_barrier, multiple_results=False), platform="cpu")

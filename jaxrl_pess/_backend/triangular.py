@@ -6,7 +6,8 @@ from jaxtyping import Array, Float
 
 from jaxrl_pess._backend.arrays import lookup
 from jaxrl_pess._backend.lanes import from_lanes
-from jaxrl_pess._backend.layout import in_order, stored
+from jaxrl_pess._backend.layout import stored
+from jaxrl_pess._backend.linalg import cholesky, solve_lower
 from jaxrl_pess._backend.loops import scan_steps
 
 # The least batch that pays for a loop over the pivots, and the largest matrix for which it then does.
@@ -23,17 +24,6 @@ def cholesky_and_inverse_diagonal(gram: Float[Array, "d d"]) -> tuple[Float[Arra
     return from_lanes(_factor_lanes)(gram)[::2]
 
 
-def solve_lower(
-    factor: Float[Array, "*batch d d"], right: Float[Array, "*batch d n"], transpose: bool = False
-) -> Array:
-    return jax.lax.linalg.triangular_solve(factor, right, left_side=True, lower=True, transpose_a=transpose)
-
-
-def cholesky_solve(factor: Float[Array, "d d"], right: Float[Array, " d"]) -> Float[Array, " d"]:
-    """Return (factor @ factor.T)⁻¹ @ right."""
-    return from_lanes(_solve_lanes)(factor, right)
-
-
 def _suits_lapack(matrices: Array) -> bool:
     return not any(len(matrices) >= batch and matrices.shape[-1] <= size for batch, size in _BATCH_AND_SIZE)
 
@@ -41,7 +31,7 @@ def _suits_lapack(matrices: Array) -> bool:
 def _factor_lanes(grams: Array) -> tuple[Array, Array, Array]:
     size = grams.shape[-1]
     if _suits_lapack(grams):
-        factor = jnp.linalg.cholesky(grams.mT, symmetrize_input=False)  # LAPACK reads the transpose without a copy
+        factor = cholesky(grams.mT, symmetrize_input=False)  # LAPACK reads the transpose without a copy
         inverse = solve_lower(factor, jnp.broadcast_to(jnp.eye(size, dtype=grams.dtype), grams.shape))
         return factor, inverse, jnp.sum(inverse**2, axis=1)
 
@@ -65,23 +55,3 @@ def _factor_lanes(grams: Array) -> tuple[Array, Array, Array]:
     factor = jnp.where(row <= column, rows * scale, 0)
     inverse = jnp.where(row >= column, jnp.where(row == column, 1, rows) * scale, 0)
     return factor.T, jnp.moveaxis(inverse, -1, 0), stored(jnp.sum(inverse**2, axis=0)).T
-
-
-def _solve_lanes(factors: Array, rights: Array) -> Array:
-    if _suits_lapack(factors):
-        return solve_lower(factors, solve_lower(factors, rights[..., None]), transpose=True)[..., 0]
-    lanes, size = rights.shape
-    entries = in_order(factors.reshape(lanes, -1).T)
-    index, matrix = jnp.arange(size, dtype=jnp.uint32), entries.reshape(size, size, lanes)
-
-    def substitute(right: Array, backwards: bool) -> Array:
-        def eliminate(left: Array, pivot: Array) -> tuple[Array, None]:
-            line = stored(jax.lax.dynamic_index_in_dim(matrix, pivot, 0 if backwards else 1, keepdims=False))
-            found = stored(jax.lax.dynamic_index_in_dim(left, pivot) / jax.lax.dynamic_index_in_dim(line, pivot))
-            is_open = index < pivot if backwards else index > pivot
-            settled = jnp.where((index == pivot)[:, None], found, left)
-            return jnp.where(is_open[:, None], left - line * found, settled), None
-
-        return scan_steps(eliminate, right, index, size, reverse=backwards)[0]
-
-    return substitute(substitute(rights.T, False), True).T

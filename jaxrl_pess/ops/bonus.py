@@ -7,7 +7,7 @@ from jaxtyping import Array, Float, ScalarLike
 
 from jaxrl_pess._backend.arrays import matmul, safe_sqrt
 from jaxrl_pess._backend.layout import aligned_half
-from jaxrl_pess._backend.triangular import solve_lower
+from jaxrl_pess._backend.linalg import solve_lower
 
 _WORTH_SPLITTING = 128
 

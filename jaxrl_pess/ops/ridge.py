@@ -6,7 +6,8 @@ from jaxtyping import Array, Float, ScalarLike
 
 from jaxrl_pess._backend.arrays import matmul
 from jaxrl_pess._backend.layout import aligned_half, in_order
-from jaxrl_pess._backend.triangular import cholesky_and_inverse, cholesky_and_inverse_diagonal, cholesky_solve
+from jaxrl_pess._backend.linalg import solve_lower
+from jaxrl_pess._backend.triangular import cholesky_and_inverse, cholesky_and_inverse_diagonal
 
 _SMALL_BLOCK = 48
 
@@ -26,7 +27,7 @@ def ridge_factor(gram: Float[Array, "d d"]) -> Float[Array, "d d"]:
 def ridge_solve(factor: Float[Array, "d d"], moment: Float[Array, " d"]) -> Float[Array, " d"]:
     """Return the coefficients Λ⁻¹·moment, where moment = Σ weight·φ·y and Λ = factor @ factor.T."""
     chex.assert_equal_shape_prefix([factor, moment], 1)
-    return cholesky_solve(factor, moment)
+    return solve_lower(factor, solve_lower(factor, moment[:, None]), transpose=True)[:, 0]
 
 
 def whitener(gram: Float[Array, "d d"], splits: int = 3) -> Float[Array, "d d"]:

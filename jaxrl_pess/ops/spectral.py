@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxrl_pess._backend import linalg
 from jaxrl_pess._backend.arrays import matmul, safe_divide, safe_sqrt
 from jaxrl_pess._backend.lanes import from_lanes
 from jaxrl_pess._backend.loops import scan_steps
@@ -30,7 +31,7 @@ def psd_roots(matrix: Float[Array, "n n"]) -> Roots:
 
 
 def _decompose(matrix: Array) -> tuple[Roots, Array, Array, Array]:
-    eigenvalues, vectors = jnp.linalg.eigh(matrix)
+    eigenvalues, vectors = linalg.eigh(matrix)
     lengths = safe_sqrt(eigenvalues)
     inverse = safe_divide(eigenvalues > 4 * jnp.finfo(matrix.dtype).eps * eigenvalues[-1], lengths)
     return Roots(vectors * lengths[None], vectors * inverse[None], eigenvalues), vectors, lengths, inverse
@@ -69,7 +70,7 @@ def _whiten_lanes(held: Array, needed: Array) -> tuple[Array, Array]:
 
     @jax.vmap
     def by_eigenvectors(held: Array, needed: Array) -> tuple[Array, Array]:
-        eigenvalues, vectors = jnp.linalg.eigh(held)
+        eigenvalues, vectors = linalg.eigh(held)
         spanned = eigenvalues > rounding * eigenvalues[-1]
         rotated = matmul(vectors.T, matmul(needed, vectors))
         escapes = jnp.where(spanned, 0, jnp.diag(rotated)).sum() > rounding * jnp.trace(needed)

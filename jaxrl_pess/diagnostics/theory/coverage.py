@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
+from jaxrl_pess._backend import linalg
 from jaxrl_pess._backend.arrays import safe_divide
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.dataset import Dataset
@@ -61,7 +62,7 @@ def exploration(mdp: MDP, behaviour: Policy | ArrayLike, features: ArrayLike | N
     mass, table = occupancy(mdp, behaviour), _table(mdp, features)
     if table is None:
         return mdp.task.num_pairs * mass.min()
-    return table.shape[1] * jnp.maximum(jnp.linalg.eigvalsh(_moments(table, mass)).min(), 0)
+    return table.shape[1] * jnp.maximum(linalg.eigh(_moments(table, mass))[0].min(), 0)
 
 
 def _table(mdp: MDP, features: ArrayLike | None) -> Array | None:

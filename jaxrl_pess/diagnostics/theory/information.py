@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxrl_pess._backend import linalg
 from jaxrl_pess._backend.arrays import safe_sqrt
 from jaxrl_pess._backend.loops import scan_steps
 from jaxrl_pess.core import inputs
@@ -47,7 +48,7 @@ def effective_dimension(mdp: MDP, width: Float[Array, "H S A"]) -> Float[Array, 
 
 def information_gain(gram: Float[Array, "n n"], ridge: Any = 1.0) -> Float[Array, ""]:
     """Return ½·ln det(I + gram/ridge), for the kernel matrix of some inputs, or equally for their Σ φφᵀ."""
-    return jnp.log(jnp.diag(jnp.linalg.cholesky(jnp.eye(len(gram)) + gram / inputs.as_positive("ridge", ridge)))).sum()
+    return jnp.log(jnp.diag(linalg.cholesky(jnp.eye(len(gram)) + gram / inputs.as_positive("ridge", ridge)))).sum()
 
 
 @partial(jax.jit, static_argnames="points")

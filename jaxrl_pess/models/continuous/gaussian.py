@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxrl_pess._backend import linalg
 from jaxrl_pess._backend.arrays import matmul
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.mdp import MDP
@@ -138,7 +139,7 @@ def _in_fixed_orientation(basis: Float[Array, "N*A p"]) -> Float[Array, "N*A p"]
     machines. Each only rotates B. The QR factor of its product with a fixed matrix rotates with it, and so undoes that.
     """
     probes = jax.random.normal(jax.random.key(0), basis.shape)
-    rotation, triangle = jnp.linalg.qr(matmul(jax.lax.stop_gradient(basis).T, probes))
+    rotation, triangle = linalg.qr(matmul(jax.lax.stop_gradient(basis).T, probes))
     return matmul(basis, jnp.where(jnp.diag(triangle)[None] < 0, -rotation, rotation))
 
 

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jaxrl_pess._backend import linalg
 from jaxrl_pess._backend.types import Scalar
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.module import Module, field
@@ -65,9 +66,9 @@ class GP(GaussianClass):
         """
         kernel, anchors = self.kernel.adapted(points, jnp.ones(len(points))), _spread_over(points)
         gram = kernel.gram(anchors, anchors)
-        factor = jnp.linalg.cholesky(gram + _JITTER * jnp.diag(gram).mean() * jnp.eye(len(gram)))
+        factor = linalg.cholesky(gram + _JITTER * jnp.diag(gram).mean() * jnp.eye(len(gram)))
         normals = self.scale * jax.random.normal(key, (len(anchors), num_actions * points.shape[1]))
-        weights = jax.scipy.linalg.solve_triangular(factor, normals, trans="T", lower=True)
+        weights = linalg.solve_lower(factor, normals, transpose=True)
         by_action = weights.reshape(len(anchors), num_actions, -1).swapaxes(0, 1)
         return LinearMean(ByAction(_Similarities(kernel, anchors), num_actions), jax.lax.collapse(by_action, 0, 2))
 

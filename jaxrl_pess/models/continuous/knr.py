@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from jaxrl_pess._backend import linalg
 from jaxrl_pess._backend.types import Scalar
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.module import as_pytree
@@ -62,7 +63,9 @@ class KNR(GaussianClass):
         """The estimate's norm stands in for that of the true W."""
         information = jnp.log1p(posterior.eigenvalues / posterior.ridge).sum()
         spread = posterior.mean.shape[1] * math.log(5) - jnp.log(failure_probability) + information
-        return jnp.sqrt(2 * posterior.ridge * jnp.linalg.norm(posterior.mean, 2) ** 2 + 8 * posterior.noise**2 * spread)
+        return jnp.sqrt(
+            2 * posterior.ridge * linalg.spectral_norm(posterior.mean) ** 2 + 8 * posterior.noise**2 * spread
+        )
 
 
 def _spectral_quantile(shape: tuple[int, ...], failure_probability: Any) -> Array:

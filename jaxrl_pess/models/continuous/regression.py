@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxrl_pess._backend import linalg
 from jaxrl_pess._backend.arrays import matmul
 from jaxrl_pess._backend.loops import scan_steps
 from jaxrl_pess.core.status import Status, require
@@ -47,10 +48,10 @@ def regress(
         weight = jnp.where(start + jnp.arange(length) >= index * length, weight, 0)
         block = jnp.sqrt(weight)[:, None] * jnp.concatenate([jax.vmap(features)(state, action), targets], axis=1)
         is_finite = jnp.isfinite(block)
-        return jnp.linalg.qr(jnp.concatenate([factor, jnp.where(is_finite, block, 0)]), mode="r"), is_finite.all()
+        return linalg.qr(jnp.concatenate([factor, jnp.where(is_finite, block, 0)]))[1], is_finite.all()
 
     factor, is_finite = scan_steps(absorb, jnp.zeros((size + outputs,) * 2), jnp.arange(blocks), blocks)
-    left, singular, right = jnp.linalg.svd(factor[:size, :size])
+    left, singular, right = linalg.svd(factor[:size, :size])
     projected, eigenvalues, total = matmul(left.T, factor[:size, size:]), singular**2, rows[3].sum()
     floor = (1e-4 * scale) ** 2
 

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxrl_pess._backend import linalg
 from jaxrl_pess._backend.arrays import matmul, safe_divide, safe_sqrt
 from jaxrl_pess.core.dynamics import Operator
 from jaxrl_pess.core.mdp import MDP
@@ -71,7 +72,7 @@ class ShiftSet(ConfidenceSet):
         gradient = safe_divide(gradient, jnp.abs(gradient).max())
         if not self.is_spectral or min(gradient.shape) == 1:
             return -self.radius * safe_divide(gradient, jnp.linalg.norm(gradient))
-        left, _, right = jnp.linalg.svd(gradient, full_matrices=False)
+        left, _, right = linalg.svd(gradient)
         return -self.radius * matmul(left, right)
 
     def relaxed(self) -> MDP:
