@@ -13,7 +13,7 @@ from jaxrl_pess.core.module import replace
 from jaxrl_pess.core.planning import mass_under, values_under
 from jaxrl_pess.core.policy import Policy
 from jaxrl_pess.models import ConfidenceSet
-from jaxrl_pess.ops.mirror import raise_logits, to_probabilities
+from jaxrl_pess.ops.mirror import mirror_step
 
 _STEPS_PER_EPOCH = 25
 _ADVERSARY_RATE, _MEMORY = 0.3, 0.9
@@ -44,7 +44,7 @@ def ascend(models: ConfidenceSet, ascent: Ascent, epoch: Array, is_due: Array | 
 
     def step(time: Array, carry: tuple[Ascent, Operator, Array]) -> tuple[Ascent, Operator, Array]:
         (logits, usual, pool, _), laws, total = carry
-        policy = Policy(to_probabilities(logits))
+        policy = Policy(jnp.exp(logits))
         v, q = jax.vmap(lambda law: values_under(replace(centre, dynamics=law), policy))(laws)
         values = matmul(v[:, 0], centre.initial)
         worst = values.argmin()
@@ -59,7 +59,7 @@ def ascend(models: ConfidenceSet, ascent: Ascent, epoch: Array, is_due: Array | 
         reached = jnp.abs(sum_along(mass)) + 1e-6
         usual = jnp.where(time == 0, reached, _MEMORY * usual + (1 - _MEMORY) * reached)
         step_size = 3 / centre.task.reward_span * jax.lax.rsqrt(1 + time.astype(float) / 10)
-        logits = raise_logits(logits, (reached / usual)[..., None] * (q - v[..., None]), step_size)
+        logits = mirror_step(logits, (reached / usual)[..., None] * (q - v[..., None]), step_size)
         return Ascent(logits, usual, pool, values), laws, total + policy.table
 
     # The pool's laws are carried, as a step changes at most one of them.

@@ -20,7 +20,7 @@ from jaxrl_pess.core.status import InputError
 from jaxrl_pess.models import Fit, ModelClass
 from jaxrl_pess.models.base import Draws
 from jaxrl_pess.models.on_task import model_on_task
-from jaxrl_pess.ops.mirror import raise_logits, to_probabilities
+from jaxrl_pess.ops.mirror import mirror_step
 
 _STEP_SIZE = 100.0
 _MOST_MIXTURE_ENTRIES = 2**29
@@ -66,7 +66,7 @@ class _MirrorAscent(ModelBased):
 
             def values(seed: Array) -> tuple[Array, Array, Array]:
                 mdp = model_on_task(fit.task, model_of(seed))
-                return *values_under(mdp, Policy(to_probabilities(logits))), jnp.int32(mdp.status)
+                return *values_under(mdp, Policy(jnp.exp(logits))), jnp.int32(mdp.status)
 
             if self.draws == 1:
                 v, q, flags = values(seeds[0])
@@ -75,7 +75,7 @@ class _MirrorAscent(ModelBased):
                 v, q, flags = v.mean(axis=0), q.mean(axis=0), flags.max()
             # Q is the advantage but for a constant in each state, which the update ignores.
             worth = q if earlier is None else self._less_doubt(q, earlier)
-            logits = raise_logits(logits, worth, updates * self.step_size)
+            logits = mirror_step(logits, worth, updates * self.step_size)
             totals = totals[0] + share * v, totals[1] + share * q
             return _Iterate(logits, totals, q if is_wary else None, status | flags), logits if self.mixture else None
 
@@ -93,8 +93,8 @@ class _MirrorAscent(ModelBased):
 
         more: Any = {"route": fit.sampling_route, "status": status}
         if self.mixture:
-            more["policy"] = Mixture(jax.vmap(lambda x: fit.policy(to_probabilities(x), finite(x)))(iterates[:-1]))
-        return learned(fit, to_probabilities(last), v, q, "estimate", finite(last), **more)
+            more["policy"] = Mixture(jax.vmap(lambda x: fit.policy(jnp.exp(x), finite(x)))(iterates[:-1]))
+        return learned(fit, jnp.exp(last), v, q, "estimate", finite(last), **more)
 
     def _less_doubt(self, q: Array, earlier: Array) -> Array:
         """Subtract √(2 ln A) posterior standard deviations. Two normal draws lie 2/√π of one apart, on average."""
