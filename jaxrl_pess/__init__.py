@@ -8,8 +8,10 @@ from jaxrl_pess._batch.batch import batch
 from jaxrl_pess.algorithms.protocol import Algorithm
 from jaxrl_pess.algorithms.solve import solve
 from jaxrl_pess.algorithms.value import penalties, theory
+from jaxrl_pess.algorithms.value.backup import Choice, Step
 from jaxrl_pess.algorithms.value.baselines import BehaviourCloning, PlugIn
-from jaxrl_pess.algorithms.value.continuous import FittedPolicy
+from jaxrl_pess.algorithms.value.fitted_policy import FittedPolicy
+from jaxrl_pess.algorithms.value.iteration import FittedIteration
 from jaxrl_pess.algorithms.value.pevi import PEVI
 from jaxrl_pess.algorithms.value.refined import RefinedPEVI
 from jaxrl_pess.core.acting import AbstractPolicy, ContinuousPolicy, Mixture
@@ -21,6 +23,7 @@ from jaxrl_pess.core.policy import Policy
 from jaxrl_pess.core.solution import Solution
 from jaxrl_pess.core.status import InputError, SolveError, Status
 from jaxrl_pess.core.task import Task
+from jaxrl_pess.estimators.empirical import empirical_model
 from jaxrl_pess.ops import keys
 from jaxrl_pess.simulate.collect import collect
 from jaxrl_pess.simulate.counting import collect_counts, collect_every_pair_counts
@@ -70,8 +73,10 @@ __all__ = [
     "Algorithm",
     "BehaviourCloning",
     "Bernoulli",
+    "Choice",
     "ContinuousPolicy",
     "Dataset",
+    "FittedIteration",
     "FittedPolicy",
     "Gaussian",
     "InputError",
@@ -89,6 +94,7 @@ __all__ = [
     "Solution",
     "SolveError",
     "Status",
+    "Step",
     "Study",
     "Task",
     "batch",
@@ -99,6 +105,7 @@ __all__ = [
     "collect_every_pair_counts",
     "collect_pairs",
     "diagnostics",
+    "empirical_model",
     "envs",
     "estimators",
     "evaluate",

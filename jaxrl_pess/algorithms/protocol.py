@@ -11,7 +11,12 @@ from jaxrl_pess.core.task import Task
 
 
 class Algorithm(Module):
-    """A way to learn a policy from a log. Its real-valued settings are leaves."""
+    """A way to learn a policy from a log.
+
+    A subclass supplies `run`, and has its settings as fields: real numbers as leaves, so that they can be swept, and
+    whole numbers, booleans and words as `equinox.field(static=True)`. `run` is traced, draws only from its key, counts
+    each row by `data.row_weight`, and returns a policy on feasible actions. `jp.checks.algorithm` tests all that.
+    """
 
     @abc.abstractmethod
     def run(self, task: Task, data: Dataset, key: Array | None) -> Solution:

@@ -1,15 +1,15 @@
 """The reverse H-fold split of Jin et al., section 4.4.2."""
 
 import dataclasses
-from typing import Any
 
 import jax.numpy as jnp
 
+from jaxrl_pess._backend.types import Flags
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.status import InputError, Status, require
 
 
-def split_folds(data: Dataset, horizon: int) -> tuple[Dataset, Any]:
+def split_folds(data: Dataset, horizon: int) -> tuple[Dataset, Flags]:
     """Give each step its own ⌊K/H⌋ episodes, and return them as a log with its status.
 
     The last step gets the first episodes, so each value function depends only on episodes older than the ones that

@@ -1,7 +1,6 @@
 """Exact dynamic programming in a known model."""
 
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +8,8 @@ from jaxtyping import Array, ArrayLike, Float
 
 from jaxrl_pess._backend.arrays import matmul, sum_along
 from jaxrl_pess._backend.loops import scan_steps
-from jaxrl_pess.core.acting import Mixture
+from jaxrl_pess._backend.types import Flags, Scalar
+from jaxrl_pess.core.acting import AbstractPolicy, Mixture
 from jaxrl_pess.core.dynamics import Dense, Operator, Sparse
 from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.policy import Policy, for_task
@@ -19,10 +19,10 @@ from jaxrl_pess.ops.induction import backward_induction, greedy
 
 
 @jax.jit
-def plan(mdp: MDP) -> Solution:
+def plan(mdp: MDP) -> Solution[Policy]:
     """Return an optimal policy, ties to the lowest action, with its exact values."""
 
-    def backup(next_values: Array, step: tuple[Operator, Array, Array]) -> tuple[Array, Any]:
+    def backup(next_values: Array, step: tuple[Operator, Array, Array]) -> tuple[Array, tuple[Array, Array, Array]]:
         dynamics, rewards, left_out = step
         q = rewards + dynamics.expect(mdp.task.discount * next_values)
         values, actions = greedy(q if mdp.task.feasible is None else jnp.where(mdp.task.feasible, q, -jnp.inf))
@@ -35,7 +35,7 @@ def plan(mdp: MDP) -> Solution:
     return _exact(mdp, first + left_out[0], v, q, Policy(actions=actions, num_actions=mdp.num_actions), 0)
 
 
-def _shared_reward(mdp: MDP) -> Any:
+def _shared_reward(mdp: MDP) -> Scalar:
     """Return what every step is sure to pay. Over a long horizon it would round away the gaps between actions."""
     dynamics = mdp.dynamics
     if isinstance(dynamics, Sparse):
@@ -47,24 +47,24 @@ def _shared_reward(mdp: MDP) -> Any:
     return jax.lax.stop_gradient(jnp.clip(0, *mdp.task.step_range(may_end)))
 
 
-def evaluate(mdp: MDP, policy: Policy | Mixture | ArrayLike) -> Float[Array, ""]:
+def evaluate(mdp: MDP, policy: AbstractPolicy | ArrayLike) -> Float[Array, ""]:
     """Return the exact value of a `Policy`, or of probabilities [S, A] or [H, S, A], from the start distribution."""
     if isinstance(policy, Mixture):
         return policy.average(partial(evaluate, mdp))
     return _value(mdp, *for_task(policy, mdp.task))
 
 
-def policy_values(mdp: MDP, policy: Policy | ArrayLike) -> Solution:
+def policy_values(mdp: MDP, policy: AbstractPolicy | ArrayLike) -> Solution[Policy]:
     """Like `evaluate`, with the value of every state and pair at every step."""
     return _policy_values(mdp, *for_task(policy, mdp.task))
 
 
-def suboptimality(mdp: MDP, policy: Policy | Mixture | ArrayLike) -> Float[Array, ""]:
+def suboptimality(mdp: MDP, policy: AbstractPolicy | ArrayLike) -> Float[Array, ""]:
     """Return the optimal value less the policy's (Jin et al., Eq. 2.6, averaged over the start distribution)."""
     return plan(mdp).value - evaluate(mdp, policy)
 
 
-def occupancy(mdp: MDP, policy: Policy | Mixture | ArrayLike) -> Float[Array, "H S A"]:
+def occupancy(mdp: MDP, policy: AbstractPolicy | ArrayLike) -> Float[Array, "H S A"]:
     """Return the chance that step h takes action a in state s. It is not discounted, and ended episodes drop out."""
     if isinstance(policy, Mixture):
         return policy.average(partial(occupancy, mdp))
@@ -72,19 +72,19 @@ def occupancy(mdp: MDP, policy: Policy | Mixture | ArrayLike) -> Float[Array, "H
 
 
 @jax.jit
-def _value(mdp: MDP, policy: Policy, status: Any) -> Array:
+def _value(mdp: MDP, policy: Policy, status: Flags) -> Array:
     return _policy_values(mdp, policy, status).value
 
 
 @jax.jit
-def _policy_values(mdp: MDP, policy: Policy, status: Any) -> Solution:
+def _policy_values(mdp: MDP, policy: Policy, status: Flags) -> Solution[Policy]:
     first, (v, q) = _backward(mdp, policy)
     every_step = jax.tree.map(lambda x: jnp.broadcast_to(x, (mdp.horizon, *x.shape[1:])), policy)
     return _exact(mdp, first, v, q, every_step, status)
 
 
 @jax.jit
-def _occupancy(mdp: MDP, policy: Policy, status: Any) -> Array:
+def _occupancy(mdp: MDP, policy: Policy, status: Flags) -> Array:
     return jnp.where((mdp.status | status) == 0, mass_under(mdp, policy), jnp.nan)
 
 
@@ -113,28 +113,32 @@ def mass_under(mdp: MDP, policy: Policy) -> Float[Array, "H S A"]:
     return scan_steps(advance, mdp.initial.astype(float), (mdp.dynamics, policy), mdp.horizon)[1]
 
 
-def value_under(mdp: MDP, policy: Policy) -> Float[Array, ""]:
-    """Return the value from the start distribution, with no checks."""
-    return matmul(mdp.initial, _backward(mdp, policy)[0])
+def value_under(mdp: MDP, policy: Policy, otherwise: Float[Array, " H"] | None = None) -> Float[Array, ""]:
+    """Return the value from the start distribution, with no checks.
+
+    Args:
+        otherwise: What each step is worth in a state whose probabilities are all 0.
+    """
+    return matmul(mdp.initial, _backward(mdp, policy, otherwise)[0])
 
 
-def _backward(mdp: MDP, policy: Policy) -> tuple[Array, Any]:
-    def backup(next_values: Array, step: tuple[Operator, Array, Policy]) -> tuple[Array, Any]:
-        dynamics, rewards, rule = step
-        discounted = mdp.task.discount * next_values
+def _backward(mdp: MDP, policy: Policy, otherwise: Array | None = None) -> tuple[Array, tuple[Array, Array]]:
+    def backup(later: Array, step: tuple[Operator, Array, Policy, Array | None]) -> tuple[Array, tuple[Array, Array]]:
+        dynamics, rewards, rule, floor = step
+        discounted = mdp.task.discount * later
         q = rewards + dynamics.expect(discounted)
         if rule.actions is None:
-            values = sum_along(rule.table * q)
+            values = sum_along(rule.table * q) if floor is None else floor + sum_along(rule.table * (q - floor))
         else:  # only the chosen rows are needed; the compiler drops `q` if no one reads it
             action = jnp.clip(rule.actions, 0, mdp.num_actions - 1)
             values = dynamics.backup_at(rewards, discounted, action)
         return values, (values, q)
 
-    per_step = mdp.dynamics.for_repeated_use(), mdp.mean_rewards, policy
+    per_step = mdp.dynamics.for_repeated_use(), mdp.mean_rewards, policy, otherwise
     return backward_induction(backup, jnp.zeros(mdp.num_states), per_step, mdp.horizon)
 
 
-def _exact(mdp: MDP, first: Array, v: Array, q: Array, policy: Policy, status: Any) -> Solution:
+def _exact(mdp: MDP, first: Array, v: Array, q: Array, policy: Policy, status: Flags) -> Solution[Policy]:
     return Solution(matmul(mdp.initial, first), v, floor_infeasible(mdp.task, q), policy, status, "exact").flag(
         mdp.status
     )

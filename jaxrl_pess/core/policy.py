@@ -1,6 +1,6 @@
 """Policies over finitely many states."""
 
-from typing import Any, Self
+from typing import Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,8 @@ from jaxrl_pess.core.module import field, replace
 from jaxrl_pess.core.status import InputError, Status, require
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.ops.induction import value_of
+
+T = TypeVar("T")
 
 
 class Policy(AbstractPolicy):
@@ -57,6 +59,11 @@ class Policy(AbstractPolicy):
     def table(self) -> Float[Array, "*H S A"]:
         """The probability of each action: NaN if the solve failed."""
         return self._held if self.actions is None else one_hot(self.actions, self.num_actions)
+
+    @property
+    def advised_table(self) -> Float[Array, "*H S A"]:
+        """Like `table`, and all 0 where there is no advice."""
+        return self.table if self.advised is None else self.table * self.advised[..., None]
 
     @property
     def horizon(self) -> int | None:
@@ -106,12 +113,17 @@ class Policy(AbstractPolicy):
         return (index, states) if steps else (states,), is_in_range & is_state
 
 
+def at_step(tree: T, step: ArrayLike) -> T:
+    """Take one step of arrays whose leading axis is of steps, or of length 1 if all steps share them."""
+    return jax.tree.map(lambda x: x[0] if len(x) == 1 else jnp.asarray(x)[step], tree)
+
+
 def one_hot(actions: Int[Array, "..."], num_actions: int) -> Float[Array, "... A"]:
     """Return the probabilities of taking these actions: NaN where the solve failed."""
     return jnp.where(actions[..., None] == FAILED, jnp.nan, jax.nn.one_hot(actions, num_actions))
 
 
-def _on_device(array: Any) -> Array:
+def _on_device(array: Numbers) -> Array:
     """Keep a known array known inside `jit`, so that `for_task` can still raise."""
     with jax.ensure_compile_time_eval():
         return array if inputs.is_traced(array) else jnp.asarray(array)
@@ -140,7 +152,7 @@ def for_task(policy: AbstractPolicy | Rule | ArrayLike, task: Task) -> tuple[Pol
     return Policy(actions=actions, num_actions=task.num_actions), _check_actions(actions, task)
 
 
-def _check_table(table: Any, task: Task) -> Any:
+def _check_table(table: Numbers, task: Task) -> Flags:
     if not inputs.is_traced(table) and (table != table).all():
         return int(Status.BAD_POLICY)
     total, least = (sum_along(table), min_along(table)) if inputs.is_traced(table) else (table.sum(-1), table.min(-1))
@@ -161,7 +173,7 @@ def _check_table(table: Any, task: Task) -> Any:
     )
 
 
-def _check_actions(actions: Any, task: Task) -> Any:
+def _check_actions(actions: Numbers, task: Task) -> Flags:
     if not inputs.is_traced(actions) and (actions == FAILED).all():
         return int(Status.BAD_POLICY)
     allowed = (actions >= 0) & (actions < task.num_actions)

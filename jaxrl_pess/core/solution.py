@@ -1,12 +1,15 @@
 """What planning and learning return."""
 
-from typing import Any, Literal, Self
+from typing import Generic, Literal, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxrl_pess._backend.types import Flags
+from jaxrl_pess.core.acting import AbstractPolicy
+from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.module import Module, field, replace
 from jaxrl_pess.core.status import SolveError, Status
 
@@ -15,7 +18,10 @@ Route = Literal["exact", "nystrom", "mcmc", "learned", "grid", "rollouts"]
 RadiusKind = Literal["given", "corollary", "proved", "calibrated", "approximate"]
 
 
-class Solution(Module):
+P = TypeVar("P", bound=AbstractPolicy, covariant=True)
+
+
+class Solution(Module, Generic[P]):
     """A policy and its values. If `status` is not 0, they are all NaN."""
 
     value: Float[Array, ""]
@@ -23,8 +29,8 @@ class Solution(Module):
     v: Float[Array, "H S"] | None
     q: Float[Array, "H S A"] | None
     """With continuous states `v` and `q` are None."""
-    policy: Any
-    """A `Policy`; with continuous states, a function of step and state; or a `Mixture` of either."""
+    policy: P
+    """A `Policy`; with continuous states, a `ContinuousPolicy`; or a `Mixture` of either."""
     status: Int[Array, ""]
     kind: Kind = field(static=True)
     estimate: Float[Array, "H S A"] | None = None
@@ -36,7 +42,7 @@ class Solution(Module):
     """No model in the confidence set gives the policy less than this."""
     upper: Float[Array, ""] | None = None
     """No policy is sure of more than this in every model of the confidence set."""
-    worst_model: Any = None
+    worst_model: MDP | None = None
     """The `MDP` in the confidence set that was found to give the policy least."""
     radius: Float[Array, ""] | None = None
     radius_kind: RadiusKind | None = field(static=True, default=None)
@@ -58,7 +64,7 @@ class Solution(Module):
             )
         raise SolveError(advice)
 
-    def flag(self, status: Any) -> Self:
+    def flag(self, status: Flags) -> Self:
         """Add flags, and blank the results if any is set: `argmax` would turn a NaN into a plausible policy."""
         status = jnp.int32(self.status | status)
         status = jnp.where((status == 0) & ~jnp.isfinite(self.value), jnp.int32(Status.NOT_FINITE), status)

@@ -44,6 +44,7 @@ class Status(enum.IntFlag):
     NOT_CONVERGED = enum.auto()
     OFF_GRID = enum.auto()
     TOO_COARSE = enum.auto()
+    BAD_WEIGHTS = enum.auto()
 
     @property
     def advice(self) -> str:
@@ -77,6 +78,7 @@ _ADVICE = {
     Status.OFF_GRID: "The log, or the policy in the estimated model, leaves the grid. Widen it, or use Rollouts().",
     Status.TOO_COARSE: "The grid's spacing is above twice the noise, or the kernel needs a higher rank on it. "
     "Give more nodes or a higher rank, or use Rollouts().",
+    Status.BAD_WEIGHTS: "The estimator's `weights` are negative or not finite. Put a floor under what they divide by.",
 }
 
 

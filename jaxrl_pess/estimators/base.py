@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, ScalarLike
+from jaxtyping import Array, ArrayLike, Bool, Float, PyTree
 
 from jaxrl_pess._backend.arrays import matmul, safe_divide
+from jaxrl_pess._backend.types import Flags, Numbers, Scalar
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.module import as_pytree, replace
 from jaxrl_pess.core.status import InputError, Status, require
@@ -22,6 +23,9 @@ from jaxrl_pess.estimators.protocol import Estimate, Estimator, Logged
 _LEAST_EXPLAINED = 1e-3
 
 Features = ArrayLike | StateFeatures | Callable[[Array, Array], Array]
+
+Factor = PyTree[Array]
+"""Whatever an estimator's `factorise` returns, which only that estimator reads."""
 
 
 class View(NamedTuple):
@@ -58,25 +62,25 @@ class FeatureEstimator(Estimator):
         self.features = jnp.asarray(table)
 
     @abc.abstractmethod
-    def factorise(self, inputs: Float[Array, "n d"], count: Float[Array, " n"], ridge: ScalarLike) -> Any:
+    def factorise(self, inputs: Float[Array, "n d"], count: Float[Array, " n"], ridge: Scalar) -> Factor:
         """Do the work that ignores the targets, and return any pytree. Input i was logged `count[i]` times."""
 
     @abc.abstractmethod
-    def solve(self, factor: Any, inputs: Float[Array, "n d"], total: Float[Array, " n"]) -> Float[Array, " p"]:
+    def solve(self, factor: Factor, inputs: Float[Array, "n d"], total: Float[Array, " n"]) -> Float[Array, " p"]:
         """Return the coefficients, given the sum of the targets at each input."""
 
     @abc.abstractmethod
-    def width(self, factor: Any, inputs: Float[Array, "m d"]) -> Float[Array, " m"]:
+    def width(self, factor: Factor, inputs: Float[Array, "m d"]) -> Float[Array, " m"]:
         """Return the uncertainty at these inputs. With no data it must be sqrt(`variance` / ridge)."""
 
-    def basis(self, factor: Any, inputs: Float[Array, "m d"]) -> Float[Array, "m p"]:
+    def basis(self, factor: Factor, inputs: Float[Array, "m d"]) -> Float[Array, "m p"]:
         return inputs
 
-    def basis_and_width(self, factor: Any, inputs: Float[Array, "m d"]) -> tuple[Array, Array]:
+    def basis_and_width(self, factor: Factor, inputs: Float[Array, "m d"]) -> tuple[Array, Array]:
         """Return both, for a subclass in which they share work."""
         return self.basis(factor, inputs), self.width(factor, inputs)
 
-    def effective_dimension(self, factor: Any, inputs: Array, count: Array, ridge: ScalarLike) -> Float[Array, ""]:
+    def effective_dimension(self, factor: Factor, inputs: Array, count: Array, ridge: Scalar) -> Float[Array, ""]:
         """Return Σ count·width² over the inputs that were factorised, for a subclass that has it in closed form."""
         return jnp.sum(count * self.width(factor, inputs) ** 2)
 
@@ -84,11 +88,11 @@ class FeatureEstimator(Estimator):
         """Return ‖φ‖², or k(x, x) for a kernel."""
         return jnp.sum(inputs**2, axis=1)
 
-    def status(self, factor: Any, width: Float[Array, " m"]) -> Any:
+    def status(self, factor: Factor, width: Float[Array, " m"]) -> Flags:
         """Return flags for a failed factorisation. By default, a NaN width means that it was ill-conditioned."""
         return require(width >= 0, Status.ILL_CONDITIONED)
 
-    def are_finite(self, factor: Any, inputs: Float[Array, "m d"], width: Float[Array, " m"]) -> Bool[Array, " m"]:
+    def are_finite(self, factor: Factor, inputs: Float[Array, "m d"], width: Float[Array, " m"]) -> Bool[Array, " m"]:
         return jnp.isfinite(self.variance(inputs))
 
     @property
@@ -102,18 +106,18 @@ class FeatureEstimator(Estimator):
             return jnp.kron(jax.nn.one_hot(action, num_actions), self.features(state))
         return jnp.ravel(jnp.asarray(self.features(state, action), float))
 
-    def unexplained(self, inputs: Float[Array, "m d"], width: Float[Array, " m"], ridge: ScalarLike) -> Array:
+    def unexplained(self, inputs: Float[Array, "m d"], width: Float[Array, " m"], ridge: Scalar) -> Array:
         """Return the share of each input's squared width that the log has left: 1 where it says nothing."""
         variance = self.variance(inputs)
         return jnp.where(variance > 0, safe_divide(ridge * width**2, variance), 1)
 
-    def view(self, factor: Any, inputs: Float[Array, "m d"], ridge: ScalarLike) -> View:
+    def view(self, factor: Factor, inputs: Float[Array, "m d"], ridge: Scalar) -> View:
         basis, width = self.basis_and_width(factor, inputs)
         left = self.unexplained(inputs, width, ridge)
         coverage = jnp.where(left < 1 - _LEAST_EXPLAINED, 1 / jnp.maximum(left, 1e-12) - 1, 0)
         return View(basis, width, coverage)
 
-    def prepare(self, task: Task, logged: Logged) -> tuple["FeatureEstimator", Any]:
+    def prepare(self, task: Task, logged: Logged) -> tuple["FeatureEstimator", Flags]:
         """Scale the features to the states. With finitely many, replace them by the table [pairs, d] of all inputs."""
         if task.is_continuous:
             if not callable(self.features):
@@ -126,15 +130,15 @@ class FeatureEstimator(Estimator):
         table = inputs.as_shape("features", jnp.asarray(table, float), (len(states), len(actions), table.shape[-1]))
         return replace(self, features=to_pairs(table)), _check_finite(table)
 
-    def ridge_scale(self) -> ScalarLike:
+    def ridge_scale(self) -> Scalar:
         return ridge_unit(self.variance(self.features))
 
-    def fit(self, count: Array, ridge: ScalarLike) -> tuple[Any, Any]:
+    def fit(self, count: Array, ridge: Scalar) -> tuple[tuple[Factor, Array, Array], Flags]:
         factor = self.factorise(self.features, count, ridge)
         _, width, coverage = self.view(factor, self.features, ridge)
         return (factor, width, coverage), self.status(factor, width)
 
-    def predict(self, fit: Any, targets: Targets) -> Estimate:
+    def predict(self, fit: tuple[Factor, Array, Array], targets: Targets) -> Estimate:
         factor, width, coverage = fit
         mean = matmul(self.basis(factor, self.features), self.solve(factor, self.features, targets.total))
         freedom = jnp.sum(targets.rows * (1 - width**2))
@@ -156,7 +160,7 @@ def residual_squares(fitted: Array, targets: Targets) -> Array:
     return squares - jnp.sum(fitted * (2 * total - count * fitted))
 
 
-def _check_finite(table: Any) -> Any:
+def _check_finite(table: Numbers) -> Flags:
     return require(
         abs(table) < jnp.inf,
         Status.BAD_FEATURES,

@@ -1,17 +1,18 @@
 """One regression on logged rows with continuous states, and its predictions at any states."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, ScalarLike
+from jaxtyping import Array, Float, Int
 
-from jaxrl_pess._backend.arrays import matmul, safe_divide
+from jaxrl_pess._backend.arrays import matmul
 from jaxrl_pess._backend.blocks import map_blocks
-from jaxrl_pess.core.module import Module, field
+from jaxrl_pess._backend.types import Flags, Scalar
+from jaxrl_pess.core.module import Module, field, replace
 from jaxrl_pess.core.status import InputError, Status, first_cause, require
-from jaxrl_pess.estimators.base import FeatureEstimator, View, residual_squares, ridge_unit
-from jaxrl_pess.estimators.experience import Targets, map_steps
+from jaxrl_pess.estimators.base import Factor, FeatureEstimator, View, residual_squares, ridge_unit
+from jaxrl_pess.estimators.experience import Targets, map_steps, weighted_mean
 from jaxrl_pess.estimators.protocol import Estimate
 
 _MOST_FEATURE_ENTRIES = 2**30
@@ -36,11 +37,11 @@ class Factored(Module):
     """
 
     estimator: FeatureEstimator
-    factors: Any
-    ridge: Any
+    factors: Factor
+    ridge: Scalar
     num_actions: int = field(static=True)
 
-    def view(self, states: Array) -> tuple[View, Any]:
+    def view(self, states: Array) -> tuple[View, Flags]:
         """Return the view of every action in these states, numbered as pairs are, and its status."""
         if self.estimator.separates_actions:
             return self.view_of(_embed(self.estimator, self.num_actions, states, jnp.zeros(1, jnp.int32)))
@@ -49,8 +50,8 @@ class Factored(Module):
         every = jax.vmap(lambda action: _embed(self.estimator, self.num_actions, states, action))(actions)
         return self.view_of(jax.lax.collapse(every, 0, 2))
 
-    def view_of(self, inputs: Array) -> tuple[View, Any]:
-        def of_group(factor: Any) -> tuple[View, Any]:
+    def view_of(self, inputs: Array) -> tuple[View, Flags]:
+        def of_group(factor: Factor) -> tuple[View, Flags]:
             view = self.estimator.view(factor, inputs, self.ridge)
             bad_features = require(self.estimator.are_finite(factor, inputs, view.width), Status.BAD_FEATURES)
             return view, first_cause(bad_features, self.estimator.status(factor, view.width))
@@ -69,15 +70,16 @@ class Design(NamedTuple):
     own_view: View
     degrees_of_freedom: Float[Array, ""]
     """The rows less the effective dimension."""
+    status: Flags
 
     @staticmethod
     def build(
         estimator: FeatureEstimator,
         num_actions: int,
         logged: tuple[Float[Array, "n dim"], Int[Array, " n"], Float[Array, " n"]],
-        ridge: ScalarLike,
+        ridge: Scalar,
         scales_ridge: bool,
-    ) -> tuple["Design", Any]:
+    ) -> "Design":
         """Factorise the rows (state, action, weight) of one step, or of all."""
         states, actions, weight = logged
         inputs, count = _embed(estimator, num_actions, states, actions), weight[None]
@@ -85,23 +87,22 @@ class Design(NamedTuple):
             count = jnp.where(jnp.arange(num_actions)[:, None] == actions[None], count, 0)
         variance = estimator.variance(inputs)
         if scales_ridge:  # by the mean, as one outlying state would make the largest drown all the others
-            ridge = ridge * ridge_unit(safe_divide(matmul(weight, variance), weight.sum()))
-        factors = map_steps(lambda n: estimator.factorise(inputs, n, ridge), count)
-        used = map_steps(lambda x: estimator.effective_dimension(x[0], inputs, x[1], ridge), (factors, count))
-        factored = Factored(estimator, factors, ridge, num_actions)
-        design = Design(factored, inputs, count, factored.view_of(inputs)[0], count.sum() - used.sum())
-        return design, require(jnp.isfinite(variance), Status.BAD_FEATURES)
+            ridge = ridge * ridge_unit(weighted_mean(variance, weight))
+        status = require(jnp.isfinite(variance), Status.BAD_FEATURES)
+        return _factorise(Factored(estimator, None, ridge, num_actions), inputs, count, status)
 
-    @staticmethod
-    def asked_at(states: Array, *arguments: Any) -> tuple["Design", View, Any]:
-        """Like `build`, with the view of every action in these states."""
-        design, status = Design.build(*arguments)
-        view, flags = design.factored.view(states)
-        return design, view, first_cause(status, flags)
+    def weighted(self, weights: Float[Array, " n"]) -> "Design":
+        """Factorise again, with each row counting this many times more."""
+        return _factorise(self.factored, self.inputs, self.weight * weights[None], self.status)
 
-    def mean_of(self, targets: Float[Array, " n"]) -> Float[Array, ""]:
-        weight = self.weight.sum(axis=0)
-        return safe_divide(matmul(weight, targets), weight.sum())
+    def mean_of(self, values: Float[Array, " n"]) -> Float[Array, ""]:
+        return weighted_mean(values, self.weight.sum(axis=0))
+
+    def smooth(self, actions: Int[Array, " n"], values: Float[Array, " n"]) -> Float[Array, " n"]:
+        """Regress the rows' values, shrinking to their mean, and predict at each row, which took these actions."""
+        mean = self.mean_of(values)
+        by_group = _predict(self.regress(values - mean).coefficients, self.own_view.basis).reshape(-1, len(values))
+        return mean + by_group[jnp.minimum(actions, len(by_group) - 1), jnp.arange(len(values))]
 
     def regress(self, targets: Float[Array, " n"]) -> Regression:
         total = self.weight * targets[None]
@@ -110,6 +111,14 @@ class Design(NamedTuple):
         fitted = _predict(coefficients, self.own_view.basis)
         sums = Targets(self.weight.ravel(), total.ravel(), jnp.sum(total * targets[None]))
         return Regression(coefficients, residual_squares(fitted, sums), self.degrees_of_freedom)
+
+
+def _factorise(blank: Factored, inputs: Array, count: Float[Array, "groups n"], status: Flags) -> Design:
+    estimator, ridge = blank.estimator, blank.ridge
+    factors = map_steps(lambda n: estimator.factorise(inputs, n, ridge), count)
+    used = map_steps(lambda x: estimator.effective_dimension(x[0], inputs, x[1], ridge), (factors, count))
+    factored = replace(blank, factors=factors)
+    return Design(factored, inputs, count, factored.view_of(inputs)[0], count.sum() - used.sum(), status)
 
 
 def _predict(coefficients: Float[Array, "groups p"], basis: Float[Array, "m p"]) -> Float[Array, " groups*m"]:

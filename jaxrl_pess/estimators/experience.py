@@ -7,16 +7,17 @@ methods that take values expect it gone.
 import abc
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, ScalarLike
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxrl_pess._backend.arrays import matmul, safe_divide
 from jaxrl_pess._backend.layout import stored
+from jaxrl_pess._backend.types import Scalar
 from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.module import Module, field
+from jaxrl_pess.core.module import Module, field, replace
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.estimators.pairs import pair_index
@@ -28,6 +29,9 @@ _MOST_POOLED_CELLS = 2**22
 _CELLS_PER_ROW = 16
 # Counts that serve one backup pay for themselves from this many rows.
 _ROWS_PER_CELL = 4
+
+T = TypeVar("T")
+U = TypeVar("U")
 
 
 class Targets(NamedTuple):
@@ -56,21 +60,19 @@ class Experience(Module):
         """Return each pair's weighted number of rows."""
 
     @abc.abstractmethod
-    def least(self, values: Float[Array, " S"], ended: ScalarLike = 0.0) -> Float[Array, ""]:
+    def least(self, values: Float[Array, " S"], ended: Scalar = 0.0) -> Float[Array, ""]:
         """Return the least target, or inf if there is no row."""
 
     @abc.abstractmethod
-    def targets(self, values: Float[Array, " S"], anchor: ScalarLike, ended: ScalarLike = 0.0) -> Targets:
+    def targets(self, values: Float[Array, " S"], anchor: Scalar, ended: Scalar = 0.0) -> Targets:
         """Sum the targets for these (already discounted) next values, where an ended episode is worth `ended`."""
 
     @abc.abstractmethod
-    def pair_squares(
-        self, values: Float[Array, " S"], anchor: ScalarLike, ended: ScalarLike = 0.0
-    ) -> Float[Array, " pairs"]:
+    def pair_squares(self, values: Float[Array, " S"], anchor: Scalar, ended: Scalar = 0.0) -> Float[Array, " pairs"]:
         """Return Σ (y − m)² over each pair's rows."""
 
 
-class Rows(Experience):
+class Listed(Experience):
     """The rows themselves, for logs with fewer rows than possible transitions."""
 
     blocks: Blocks
@@ -84,13 +86,13 @@ class Rows(Experience):
             return self.pair_count
         return self.blocks.fold(lambda rows: sum_by(rows.pair, rows.times, self.num_pairs))
 
-    def least(self, values: Array, ended: ScalarLike = 0.0) -> Array:
+    def least(self, values: Array, ended: Scalar = 0.0) -> Array:
         return self.blocks.fold(
             lambda rows: rows.or_inf(self._targets(rows, values, ended)).min(), jnp.minimum, jnp.inf
         )
 
-    def targets(self, values: Array, anchor: ScalarLike, ended: ScalarLike = 0.0) -> Targets:
-        def sums_in(rows: Block) -> tuple[Any, Array, Array]:
+    def targets(self, values: Array, anchor: Scalar, ended: Scalar = 0.0) -> Targets:
+        def sums_in(rows: Block) -> tuple[Array | None, Array, Array]:
             targets = self._targets(rows, values, ended) - anchor
             squares = stored(rows.times * targets**2).sum()
             if self.pair_count is None:
@@ -100,13 +102,24 @@ class Rows(Experience):
         count, total, squares = self.blocks.fold(sums_in)
         return Targets(self.counts() if count is None else count, total, squares)
 
-    def pair_squares(self, values: Array, anchor: ScalarLike, ended: ScalarLike = 0.0) -> Array:
+    def pair_squares(self, values: Array, anchor: Scalar, ended: Scalar = 0.0) -> Array:
         def sums_in(rows: Block) -> Array:
             return sum_by(rows.pair, rows.times * (self._targets(rows, values, ended) - anchor) ** 2, self.num_pairs)
 
         return self.blocks.fold(sums_in)
 
-    def _targets(self, rows: Block, values: Array, ended: ScalarLike) -> Array:
+    def each_row(self, values: Array, ended: Scalar) -> tuple[Int[Array, " n"], Float[Array, " n"], Float[Array, " n"]]:
+        """Return every row's pair, weight and target."""
+        rows = jax.tree.map(jnp.ravel, self.blocks.rows)
+        return rows.pair, rows.times, self._targets(rows, values, ended)
+
+    def weighted(self, weights: Float[Array, " n"]) -> "Listed":
+        """Return these rows, each counting this many times more."""
+        rows = self.blocks.rows
+        rows = rows._replace(weight=rows.times * weights.reshape(rows.pair.shape))
+        return replace(self, blocks=replace(self.blocks, rows=rows), pair_count=None)
+
+    def _targets(self, rows: Block, values: Array, ended: Scalar) -> Array:
         with_end = jnp.pad(values, (0, int(self.can_end)), constant_values=ended)
         return stored(rows.reward + spread_by(rows.successor, with_end))
 
@@ -129,23 +142,23 @@ class Counts(Experience):
     def counts(self) -> Array:
         return self.pair_count
 
-    def least(self, values: Array, ended: ScalarLike = 0.0) -> Array:
+    def least(self, values: Array, ended: Scalar = 0.0) -> Array:
         return stored(self.successor_least + self._with_end(values, ended)).min()
 
-    def targets(self, values: Array, anchor: ScalarLike, ended: ScalarLike = 0.0) -> Targets:
+    def targets(self, values: Array, anchor: Scalar, ended: Scalar = 0.0) -> Targets:
         shift = self._with_end(values, ended) + (self.base_reward - anchor)
         squares = self.excess_squares + stored(shift * (2 * self.successor_excess + shift * self.successor_count)).sum()
         return Targets(self.pair_count, self.pair_excess + matmul(shift, self.transitions), squares)
 
-    def pair_squares(self, values: Array, anchor: ScalarLike, ended: ScalarLike = 0.0) -> Array:
+    def pair_squares(self, values: Array, anchor: Scalar, ended: Scalar = 0.0) -> Array:
         shift = self._with_end(values, ended) + (self.base_reward - anchor)
         return self.pair_excess_squares + 2 * matmul(shift, self.excess) + matmul(shift**2, self.transitions)
 
-    def _with_end(self, values: Array, ended: ScalarLike) -> Array:
+    def _with_end(self, values: Array, ended: Scalar) -> Array:
         return jnp.pad(values, (0, len(self.successor_count) - len(values)), constant_values=ended)
 
 
-def arrange(task: Task, data: Dataset, *, pooled: bool, with_rewards: bool = True, counted: bool = False) -> Experience:
+def arrange(task: Task, data: Dataset, *, pooled: bool, counted: bool = False) -> Experience:
     """Arrange a log by step, or `pooled`, in whichever form makes backups cheapest.
 
     Invalid ids are clamped to keep lookups in bounds; `Dataset.check` is what reports them.
@@ -153,27 +166,32 @@ def arrange(task: Task, data: Dataset, *, pooled: bool, with_rewards: bool = Tru
     Args:
         counted: Whether `counts` will be used as well as `targets`.
     """
-    rows, steps = _read_rows(task, data, with_rewards), 1 if pooled else task.horizon
-    count, can_end = rows.pair.size if pooled else len(rows.pair), data.terminated is not None
-    successors = task.num_states + can_end
-    cells, reuses = task.num_pairs * successors, min(task.horizon, _CELLS_PER_ROW) if pooled else 1
-    if cells <= (max(count, min(reuses * count, _MOST_POOLED_CELLS)) if pooled else count // _ROWS_PER_CELL):
-        return _count(rows, data, (steps, successors, task.num_pairs))
+    rows = data.action.size if pooled else len(data.action)
+    cells = task.num_pairs * (task.num_states + (data.terminated is not None))
+    reuses = min(task.horizon, _CELLS_PER_ROW)
+    if cells <= (max(rows, min(reuses * rows, _MOST_POOLED_CELLS)) if pooled else rows // _ROWS_PER_CELL):
+        return count_transitions(task, data, pooled=pooled)
+    return list_rows(task, data, pooled=pooled, counted=counted)
 
-    pair_count = _count_pairs(rows, data, steps, task.num_pairs) if counted or reuses > 1 else None
+
+def list_rows(task: Task, data: Dataset, *, pooled: bool, counted: bool = False) -> Listed:
+    """Like `arrange`, always as rows."""
+    rows, steps, is_reused = _read_rows(task, data), 1 if pooled else task.horizon, pooled and task.horizon > 1
+    pair_count = _count_pairs(rows, data, steps, task.num_pairs) if counted or is_reused else None
     rows = _all_together(rows, data) if pooled else jax.tree.map(jnp.transpose, rows).padded(0, steps)
-    return Rows(Blocks.cut(rows, task.num_pairs, compact=reuses > 1), task.num_pairs, can_end, pair_count)
+    blocks = Blocks.cut(rows, task.num_pairs, compact=is_reused)
+    return Listed(blocks, task.num_pairs, data.terminated is not None, pair_count)
 
 
 def count_transitions(task: Task, data: Dataset, *, pooled: bool) -> Counts:
     """Like `arrange`, always as counts."""
     shape = 1 if pooled else task.horizon, task.num_states + (data.terminated is not None), task.num_pairs
-    return _count(_read_rows(task, data, with_rewards=True), data, shape)
+    return _count(_read_rows(task, data), data, shape)
 
 
 def count_pairs(task: Task, data: Dataset) -> Float[Array, "H pairs"]:
     """Return each step's weighted number of rows of each pair."""
-    return _count_pairs(_read_rows(task, data, with_rewards=False), data, task.horizon, task.num_pairs)
+    return _count_pairs(_read_rows(task, data), data, task.horizon, task.num_pairs)
 
 
 def is_pooled(task: Task, data: Dataset, by_step: bool = False) -> bool:
@@ -193,7 +211,7 @@ def is_pooled(task: Task, data: Dataset, by_step: bool = False) -> bool:
     return pooled
 
 
-def may_end_early(task: Task, data: Dataset, pooled: bool) -> Any:
+def may_end_early(task: Task, data: Dataset, pooled: bool) -> Bool[Array, ""] | bool:
     """Say whether the log shows that an episode can end before the horizon. If not, 0 is no special reward."""
     if data.terminated is None or task.horizon == 1:
         return False
@@ -201,19 +219,23 @@ def may_end_early(task: Task, data: Dataset, pooled: bool) -> Any:
     return jnp.any(ends if pooled else ends[:, : task.horizon - 1])
 
 
-def map_steps(function: Callable[[Any], Any], per_step: Any) -> Any:
+def map_steps(function: Callable[[T], U], per_step: T) -> U:
     """Apply `function` to each step. A single step skips `vmap`, under which a `cond` would run both branches."""
     if len(jax.tree.leaves(per_step)[0]) > 1:
         return jax.vmap(function)(per_step)
     return jax.tree.map(lambda x: jnp.expand_dims(x, 0), function(jax.tree.map(lambda x: x[0], per_step)))
 
 
-def _read_rows(task: Task, data: Dataset, with_rewards: bool) -> Block:
+def weighted_mean(values: Float[Array, " n"], weight: Float[Array, " n"]) -> Float[Array, ""]:
+    return safe_divide(matmul(weight, values), weight.sum())
+
+
+def _read_rows(task: Task, data: Dataset) -> Block:
     def index(ids: Array, size: int) -> Array:
         return jnp.minimum(ids.astype(jnp.uint32), size - 1)
 
     successor = index(data.next_state, task.num_states)
-    reward = data.reward.astype(float) if with_rewards else jnp.zeros(successor.shape)
+    reward = data.reward.astype(float)
     return Block(
         pair_index(index(data.state, task.num_states), index(data.action, task.num_actions), task.num_states),
         jnp.where(data.row_weight > 0, reward, 0) if data.is_padded else reward,
@@ -222,12 +244,12 @@ def _read_rows(task: Task, data: Dataset, with_rewards: bool) -> Block:
     )
 
 
-def _all_together(rows: Any, data: Dataset) -> Any:
+def _all_together(rows: T, data: Dataset) -> T:
     """Make rows [K, H] one group, in the order in which they lie in memory."""
     return jax.tree.map(lambda x: x.T[None] if data.step_major else x.reshape(1, -1), rows)
 
 
-def _step_of(data: Dataset, steps: int) -> Any:
+def _step_of(data: Dataset, steps: int) -> Array | int:
     return _all_together(jnp.indices(data.action.shape, jnp.uint32)[1], data) if steps > 1 else 0
 
 

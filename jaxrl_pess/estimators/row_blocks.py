@@ -1,7 +1,7 @@
 """The rows of a log, cut into blocks. Summing block by block keeps float32 accurate, and can skip padding."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,8 @@ from jaxrl_pess._backend.arrays import lookup
 from jaxrl_pess._backend.layout import stored
 from jaxrl_pess._backend.loops import scan_steps
 from jaxrl_pess.core.module import Module, field
+
+T = TypeVar("T")
 
 
 class Block(NamedTuple):
@@ -61,16 +63,18 @@ class Blocks(Module):
         """Drop the axis of a single group."""
         return jax.tree.map(lambda x: x[0], self)
 
-    def fold(self, summarise: Callable[[Block], Any], combine: Any = jnp.add, neutral: float = 0.0) -> Any:
+    def fold(
+        self, summarise: Callable[[Block], T], combine: Callable[[Array, Array], Array] = jnp.add, neutral: float = 0.0
+    ) -> T:
         """Combine the summaries of all occupied blocks."""
         if self.count == 1:
             return summarise(self.rows)
 
-        def summary_of(index: Any) -> Any:
+        def summary_of(index: Array | int) -> T:
             return summarise(jax.tree.map(lambda x: x[index], self.rows))
 
-        def add(summary: Any, index: Array) -> tuple[Any, None]:
-            def added() -> Any:
+        def add(summary: T, index: Array) -> tuple[T, None]:
+            def added() -> T:
                 return jax.tree.map(combine, summary, summary_of(index))
 
             if self.occupied is None:

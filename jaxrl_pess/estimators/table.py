@@ -1,12 +1,11 @@
 """One mean for each state and action."""
 
-from typing import Any
-
 import jax.numpy as jnp
-from jaxtyping import Array, ScalarLike
+from jaxtyping import Array
 
 from jaxrl_pess._backend.arrays import safe_divide
 from jaxrl_pess._backend.layout import stored
+from jaxrl_pess._backend.types import Flags, Scalar
 from jaxrl_pess.estimators.experience import Targets
 from jaxrl_pess.estimators.protocol import Estimate, Estimator
 from jaxrl_pess.ops.bonus import count_bonus
@@ -19,11 +18,11 @@ class Table(Estimator):
     def is_centred(self) -> bool:
         return False
 
-    def fit(self, count: Array, ridge: ScalarLike) -> tuple[Any, Any]:
+    def fit(self, count: Array, ridge: Scalar) -> tuple[Scalar, Flags]:
         # The counts come again with each step's targets, from the same pass over the rows.
         return ridge, 0
 
-    def predict(self, fit: Any, targets: Targets) -> Estimate:
+    def predict(self, fit: Scalar, targets: Targets) -> Estimate:
         count, total, squares = targets
         return Estimate(
             mean=safe_divide(total, count + fit),

@@ -2,28 +2,28 @@
 
 import abc
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxrl_pess._backend.layout import stored
 from jaxrl_pess.core.module import Module
-from jaxrl_pess.core.solution import Kind
 from jaxrl_pess.core.task import Task
-from jaxrl_pess.estimators.pairs import from_pairs
-from jaxrl_pess.estimators.protocol import Estimate, Estimator
+from jaxrl_pess.estimators.protocol import Estimate
 from jaxrl_pess.ops.induction import greedy, greedy_among
 
 
 class Step(NamedTuple):
     """One step's estimate at some states, with arrays [S, A], and what is known of its range.
 
-    Except in a paper's listing, values are measured from the step's least target.
+    With continuous states, S counts whichever states are being asked about. Except in a paper's listing, values are
+    measured from the step's least target, so compare them with `low` and `high` rather than with constants.
     """
 
     task: Task
+    number: Int[Array, ""]
+    """The step, from 0."""
+    states: Int[Array, " S"] | Float[Array, "S dim"]
     estimate: Estimate
     low: Float[Array, ""]
     high: Float[Array, ""]
@@ -40,16 +40,25 @@ class Step(NamedTuple):
         """Value uncovered pairs at the least that is possible, and add the known rewards."""
         return self.with_rewards(jnp.where(self.estimate.coverage > 0, target, self.low))
 
+    @property
+    def covered(self) -> Bool[Array, "S A"]:
+        """The feasible pairs about which the log says something."""
+        return (self.estimate.coverage > 0) & self.task.allowed
+
     def with_rewards(self, target: Float[Array, "S A"]) -> Float[Array, "S A"]:
         return target if self.known_rewards is None else self.known_rewards + target
 
 
 class Choice(NamedTuple):
+    """What a method makes of a `Step`."""
+
     q: Float[Array, "S A"]
     values: Float[Array, " S"]
+    """What each state is worth to the step before."""
     rule: Int[Array, " S"] | Float[Array, "S A"]
     """An action for each state, or probabilities."""
     advised: Bool[Array, " S"]
+    """False where the rule is only a fallback."""
     penalty: Float[Array, "S A"] | None = None
 
 
@@ -59,24 +68,6 @@ class Backup(Module):
     @abc.abstractmethod
     def choose(self, step: Step) -> Choice:
         """Return the values of one step, and how to act there."""
-
-
-class Setup(NamedTuple):
-    """What the loops over finite and continuous states are both given."""
-
-    method: Backup
-    estimator: Estimator
-    """Already prepared."""
-    ridge: Any
-    pooled: bool
-    is_literal: bool
-    kind: Kind
-
-
-def by_state(estimate: Estimate, anchor: Any, num_states: int) -> Estimate:
-    """Reshape an estimator's result to [S, A], and add the anchor back."""
-    estimate = jax.tree.map(lambda x: from_pairs(stored(x), num_states) if x.ndim else x, estimate)
-    return estimate._replace(mean=anchor + estimate.mean)
 
 
 def choose_clipped(step: Step, target: Float[Array, "S A"]) -> Choice:
@@ -94,8 +85,7 @@ def choose_covered(step: Step, q: Float[Array, "S A"]) -> Choice:
 
     Where none is covered there is no advice, and the fallback is the action that is best covered overall.
     """
-    coverage, feasible = step.estimate.coverage, step.task.allowed
-    covered = (coverage > 0) & feasible
+    coverage, covered, feasible = step.estimate.coverage, step.covered, step.task.allowed
     advised = greedy(covered.astype(q.dtype))[0] > 0
     # A known reward plus the worst possible future is a safe value even for an action that was never tried.
     eligible = (covered | ~advised[:, None] | (step.known_rewards is not None)) & feasible

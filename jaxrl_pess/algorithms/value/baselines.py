@@ -1,13 +1,11 @@
 """What pessimism is measured against: trusting the log, and copying it."""
 
-from typing import Any, ClassVar
-
 import jax.numpy as jnp
 
 from jaxrl_pess._backend.arrays import safe_divide
+from jaxrl_pess._backend.types import Scalar
 from jaxrl_pess.algorithms.value.backup import Choice, Step, choose_clipped, choose_covered
 from jaxrl_pess.algorithms.value.iteration import FittedIteration
-from jaxrl_pess.core.solution import Kind
 from jaxrl_pess.estimators import Table
 from jaxrl_pess.estimators.protocol import Estimator
 
@@ -19,12 +17,10 @@ class PlugIn(FittedIteration):
     least-squares value iteration, at the ridge of `PEVI()`. The value is an estimate that errs upwards.
     """
 
-    kind: ClassVar[Kind] = "estimate"
-
     def __init__(self, estimator: Estimator | None = None) -> None:
         self.estimator, self.ridge = estimator, 1.0
 
-    def ridge_for(self, estimator: Estimator) -> Any:
+    def ridge_for(self, estimator: Estimator) -> Scalar:
         return 0.0 if isinstance(estimator, Table) else self.ridge
 
     def choose(self, step: Step) -> Choice:
@@ -38,8 +34,6 @@ class BehaviourCloning(FittedIteration):
 
     In a state with no data it takes actions at their overall logged rates.
     """
-
-    kind: ClassVar[Kind] = "estimate"
 
     def __init__(self) -> None:
         self.estimator, self.ridge = Table(), 0.0

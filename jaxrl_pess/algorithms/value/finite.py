@@ -1,70 +1,91 @@
-"""Fitted value iteration over finitely many states: values are kept for all of them."""
+"""The backward pass over finitely many states: values are kept for all of them."""
 
-from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, Float, PyTree
 
 from jaxrl_pess._backend.arrays import lookup, matmul, safe_divide
-from jaxrl_pess.algorithms.value.backup import Setup, Step, by_state
-from jaxrl_pess.algorithms.value.frames import Frame, Frames
+from jaxrl_pess._backend.types import Flags, Scalar
+from jaxrl_pess.algorithms.value.backup import Backup, Choice
+from jaxrl_pess.algorithms.value.backward import Backed, Regressed, Regressor, Setup, backward_pass
+from jaxrl_pess.algorithms.value.frames import Placed
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.planning import floor_infeasible
 from jaxrl_pess.core.policy import Policy
-from jaxrl_pess.core.solution import Solution
-from jaxrl_pess.core.status import Status, first_cause, require
-from jaxrl_pess.core.task import Task
+from jaxrl_pess.core.solution import Kind, Solution
+from jaxrl_pess.core.status import first_cause
 from jaxrl_pess.estimators import Table
-from jaxrl_pess.estimators.experience import arrange, map_steps
+from jaxrl_pess.estimators.experience import Experience, Listed, arrange, list_rows, map_steps
 from jaxrl_pess.estimators.pairs import from_pairs
-from jaxrl_pess.ops.induction import backward_induction
+from jaxrl_pess.estimators.smoothing import checked_weights, smoother_on_pairs
 
 
-def iterate_on_states(setup: Setup, task: Task, data: Dataset) -> Solution:
-    method, estimator, frames = setup.method, setup.estimator, Frames.of(task, data, setup.pooled, setup.is_literal)
-    origin = frames.of_rewards.origin
-    known_rewards = None if origin is None or task.rewards is None else task.rewards - origin
-    counted = not isinstance(estimator, Table)  # the table's `fit` ignores the counts
-    experience = arrange(task, frames.measured(data), pooled=setup.pooled, counted=counted)
-    ridge = setup.ridge if setup.is_literal else setup.ridge * estimator.ridge_scale()
-    fits, flags = map_steps(lambda rows: estimator.fit(rows.counts(), ridge), experience)
+class _Fitted(NamedTuple):
+    experience: Experience
+    fit: PyTree[Array]
+    status: Flags
+    known_rewards: Float[Array, "#H S A"] | None
 
-    def backup(later: tuple[Array, Frame], per_step: Any) -> tuple[tuple[Array, Frame], Any]:
-        (next_values, frame), (rows, fit, rewards) = later, per_step
-        values = task.discount * next_values
-        ended, anchor, (_, low, high), frame = frames.before(frame, partial(rows.least, values))
-        targets = rows.targets(values, anchor, ended)
+
+class OnStates(Regressor[_Fitted, None]):
+    """Regresses each pair's sum of targets, and predicts at every state."""
+
+    def __init__(self, setup: Setup, data: Dataset) -> None:
+        task, estimator, origin = setup.task, setup.estimator, setup.frames.known_origin
+        self.setup, self.states = setup, jnp.arange(task.num_states)[None]
+        self.ridge = setup.ridge * estimator.ridge_scale() if setup.scales_ridge else setup.ridge
+        lay_out = arrange if setup.weigher is None else list_rows
+        counted = not isinstance(estimator, Table)  # the table's `fit` ignores the counts
+        experience = lay_out(task, setup.frames.measured(data), pooled=setup.pooled, counted=counted)
+        fits, flags = map_steps(lambda rows: estimator.fit(rows.counts(), self.ridge), experience)
+        known_rewards = None if origin is None or task.rewards is None else task.rewards - origin
+        self.rows = _Fitted(experience, fits, flags, known_rewards)
+
+    def least_target(self, rows: _Fitted, values: Array, ended: Scalar) -> Array:
+        return rows.experience.least(values, ended)
+
+    def regress(self, rows: _Fitted, states: Array, values: Array, placed: Placed) -> Regressed[None]:
+        experience, fit, status, known_rewards = self._weighted(rows, values, placed)
+        targets = experience.targets(values, placed.anchor, placed.ended)
 
         def variance() -> Array:
-            squares = rows.pair_squares(values, anchor, ended)
+            squares = experience.pair_squares(values, placed.anchor, placed.ended)
             first, second = (safe_divide(x, targets.rows) for x in (targets.total, squares))
-            return from_pairs(jnp.maximum(second - first**2, 0), task.num_states)
+            return from_pairs(jnp.maximum(second - first**2, 0), len(states))
 
-        centre = targets.mean() if estimator.is_centred and not setup.is_literal else None
-        if centre is None:
-            estimate = by_state(estimator.predict(fit, targets), anchor if setup.is_literal else 0.0, task.num_states)
-        else:
-            estimate = by_state(estimator.predict(fit, targets.less(centre)), centre, task.num_states)
-        step = Step(task, estimate, low, high, rewards, variance, centre, jnp.abs(anchor))
-        choice = method.choose(step)
+        centre = None if self.setup.centres is None else jnp.where(self.setup.centres, targets.mean(), 0)
+        estimate = self.setup.estimator.predict(fit, targets if centre is None else targets.less(centre))
+        return Regressed(estimate, centre, known_rewards, variance, None, status)
+
+    def _weighted(self, rows: _Fitted, values: Array, placed: Placed) -> _Fitted:
+        estimator, weigher = self.setup.estimator, self.setup.weigher
+        if weigher is None:
+            return rows
+        assert isinstance(rows.experience, Listed)
+        pair, weight, targets = rows.experience.each_row(values, placed.ended)
+        smooth = smoother_on_pairs(estimator, self.ridge, pair, weight, self.setup.task.num_pairs)
+        weights, status = checked_weights(weigher, targets - placed.anchor, smooth, weight > 0)
+        experience = rows.experience.weighted(weights)
+        fit, flags = estimator.fit(experience.counts(), self.ridge)
+        return _Fitted(experience, fit, first_cause(rows.status, status, flags), rows.known_rewards)
+
+
+def learn_on_states(method: Backup, setup: Setup, data: Dataset, kind: Kind) -> Solution[Policy]:
+    def keep(backed: Backed[None]) -> tuple[Choice, Array]:
+        step, choice, frame = backed[:3]
         reported = choice._replace(q=frame.absolute(choice.q), values=frame.absolute(choice.values))
-        return (choice.values, frame), (reported, frame.absolute(step.with_rewards(estimate.mean)))
+        return reported, frame.absolute(step.with_rewards(step.estimate.mean))
 
-    last, per_step = (jnp.zeros(task.num_states), frames.after_the_last_step()), (experience, fits, known_rewards)
-    (first, frame), (choices, estimate) = backward_induction(backup, last, per_step, task.horizon)
-    q, v, rule, advised, penalty = choices
+    task = setup.task
+    first, ((q, v, rule, advised, penalty), estimate) = backward_pass(method, OnStates(setup, data), keep)
     if rule.ndim == 2:
         policy = Policy(actions=rule, num_actions=task.num_actions, advised=advised)
     else:
         policy = Policy(rule, advised=advised)
-    status = first_cause(flags.max(), require(jnp.isfinite(v), Status.NOT_FINITE))
-    value = frame.absolute(_start_value(task, data, first))
-    return Solution(value, v, floor_infeasible(task, q), policy, status, setup.kind, estimate, penalty, estimator.route)
-
-
-def _start_value(task: Task, data: Dataset, values: Array) -> Array:
-    """Average over the task's start distribution, or else over the states where the log's episodes start."""
     if task.initial is not None:
-        return matmul(task.initial, values)
-    return data.mean_over_starts(lookup(values, jnp.clip(data.state[:, 0], 0, len(values) - 1)))
+        value = matmul(task.initial, first.values)
+    else:
+        value = data.mean_over_starts(lookup(first.values, jnp.clip(data.state[:, 0], 0, task.num_states - 1)))
+    value, q = first.frame.absolute(value), floor_infeasible(task, q)
+    return Solution(value, v, q, policy, jnp.int32(first.status), kind, estimate, penalty, setup.estimator.route)

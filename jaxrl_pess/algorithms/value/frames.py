@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ScalarLike
+from jaxtyping import Array
 
+from jaxrl_pess._backend.types import Scalar
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.module import replace
 from jaxrl_pess.core.task import Task
@@ -37,7 +38,7 @@ class Frame(NamedTuple):
 class Placed(NamedTuple):
     """Where one step's numbers are measured from."""
 
-    ended: ScalarLike
+    ended: Scalar
     """What an ended episode is worth, in the frame of the discounted next values."""
     anchor: Array
     """What to subtract from the targets: the least that is logged, or in a paper's listing the least possible."""
@@ -45,23 +46,35 @@ class Placed(NamedTuple):
     of_values: Frame
     """It differs from that of the targets only if they leave out known rewards."""
 
+    @property
+    def anchor_in_frame(self) -> Scalar:
+        return self.anchor if self.of_targets.origin is None else 0.0
+
 
 class Frames(NamedTuple):
     """How the frame of each step follows from that of the next."""
 
-    discount: ScalarLike
+    discount: Scalar
     of_rewards: Frame
     with_rewards: bool
     """Whether the targets include the rewards."""
 
     @staticmethod
-    def of(task: Task, data: Dataset, pooled: bool, is_literal: bool) -> "Frames":
-        if is_literal:
-            return Frames(task.discount, Frame(None, *task.step_range()), True)
+    def from_zero(task: Task, may_end: Array | bool = True) -> "Frames":
+        """Measure every value from 0, and learn the rewards even if they are known."""
+        return Frames(task.discount, Frame(None, *task.step_range(may_end)), True)
+
+    @staticmethod
+    def from_least_target(task: Task, data: Dataset, pooled: bool) -> "Frames":
         known = task.rewards is not None or task.reward_function is not None
         seen = jnp.where(data.row_weight > 0, data.reward, jnp.inf) if task.rewards is None else task.rewards
         frame = Frame(None, *task.step_range(may_end_early(task, data, pooled)))
         return Frames(task.discount, frame.moved(jax.lax.stop_gradient(seen.min().astype(float))), not known)
+
+    @property
+    def known_origin(self) -> Array | None:
+        """What known rewards are measured from, if they are added to the estimate."""
+        return None if self.with_rewards else self.of_rewards.origin
 
     def after_the_last_step(self) -> Frame:
         return jax.tree.map(lambda _: jnp.zeros(()), self.of_rewards)
@@ -73,7 +86,7 @@ class Frames(NamedTuple):
         reward = data.reward - self.of_rewards.origin
         return replace(data, reward=reward if self.with_rewards else jnp.zeros_like(reward))
 
-    def before(self, later: Frame, least_target: Callable[[ScalarLike], Array]) -> Placed:
+    def before(self, later: Frame, least_target: Callable[[Scalar], Array]) -> Placed:
         """Place the step before `later`. `least_target` is given what an ended episode is worth."""
         future = jax.tree.map(lambda x: self.discount * x, later)
         targets = future.plus(self.of_rewards) if self.with_rewards else future

@@ -2,12 +2,13 @@
 
 import abc
 import math
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxrl_pess._backend.arrays import safe_divide, safe_sqrt
+from jaxrl_pess._backend.types import Flags, Scalar
 from jaxrl_pess.algorithms.value.backup import Step
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.module import Module
@@ -15,7 +16,10 @@ from jaxrl_pess.core.status import Status, require
 
 
 class Penalty(Module):
-    """What to subtract from a step's estimate."""
+    """What to subtract from a step's estimate.
+
+    A subclass supplies `__call__(step)`, which returns [S, A] finite numbers of at least 0.
+    """
 
     uses_counts: ClassVar[bool] = False
     """Whether it is meant for the table's plain averages, where `step.estimate.coverage` is the count."""
@@ -23,23 +27,24 @@ class Penalty(Module):
     @abc.abstractmethod
     def __call__(self, step: Step) -> Float[Array, "S A"]: ...
 
-    def check(self) -> Any:
+    def check(self) -> Flags:
+        """Return flags for settings that are traced and out of range."""
         return 0
 
 
 class Elliptical(Penalty):
     """β·sqrt(φᵀΛ⁻¹φ) (Eq. 4.7), or its kernel form (Eq. 4.19). `jp.theory` has the paper's values of β."""
 
-    beta: Any
+    beta: Scalar
 
-    def __init__(self, beta: Any) -> None:
+    def __init__(self, beta: Scalar) -> None:
         self.beta = inputs.as_scalar("beta", beta)
         self.check()
 
     def __call__(self, step: Step) -> Array:
         return self.beta * step.estimate.width
 
-    def check(self) -> Any:
+    def check(self) -> Flags:
         is_valid = (self.beta >= 0) & (self.beta < math.inf)
         return require(
             is_valid, Status.BAD_SETTING, lambda: f"beta is {self.beta}; give a finite number of at least 0."
@@ -54,14 +59,14 @@ class _Concentration(Penalty):
     """
 
     uses_counts: ClassVar[bool] = True
-    scale: Any
-    failure_probability: Any
+    scale: Scalar | None
+    failure_probability: Scalar
 
-    def __init__(self, scale: Any = None, *, failure_probability: Any = 0.05) -> None:
+    def __init__(self, scale: Scalar | None = None, *, failure_probability: Scalar = 0.05) -> None:
         self.scale = None if scale is None else inputs.as_positive("scale", scale)
         self.failure_probability = inputs.as_probability("failure_probability", failure_probability)
 
-    def check(self) -> Any:
+    def check(self) -> Flags:
         is_valid = (
             (self.failure_probability > 0) & (self.failure_probability < 1) & (self.scale is None or self.scale > 0)
         )

@@ -1,11 +1,12 @@
 """Pessimistic value iteration (Jin, Yang and Wang, 2021)."""
 
 import math
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from jaxrl_pess._backend.types import Flags, Scalar
 from jaxrl_pess.algorithms.value.backup import Choice, Step, choose_clipped
 from jaxrl_pess.algorithms.value.iteration import FittedIteration
 from jaxrl_pess.algorithms.value.penalties import Elliptical, Penalty
@@ -25,7 +26,7 @@ class _Penalised(FittedIteration):
     kind: ClassVar[Kind] = "penalised estimate"
     penalty: Penalty
 
-    def check_settings(self) -> Any:
+    def check_settings(self) -> Flags:
         is_positive = self.ridge >= 0 if self.penalty.uses_counts else self.ridge > 0
         return self.penalty.check() | require(
             is_positive & (self.ridge < math.inf),
@@ -44,7 +45,7 @@ class PaperPEVI(_Penalised):
         penalty = self.penalty(step)
         q = jnp.clip(step.estimate.mean - penalty, step.low, step.high)
         values, actions = greedy(jnp.where(step.task.allowed, q, -jnp.inf))
-        return Choice(q, values, actions, ((step.estimate.coverage > 0) & step.task.allowed).any(axis=1), penalty)
+        return Choice(q, values, actions, step.covered.any(axis=1), penalty)
 
     def splits(self, task: Task) -> bool:
         return isinstance(self.estimator_for(task), Kernel) if self.split is None else self.split
@@ -75,7 +76,7 @@ class PEVI(_Penalised):
         ridge: The ridge, in units of the largest ‖φ‖², or with continuous states of its mean over the log.
     """
 
-    def __init__(self, estimator: Estimator | None = None, *, beta: Any = 1.0, ridge: Any = 1.0) -> None:
+    def __init__(self, estimator: Estimator | None = None, *, beta: Scalar = 1.0, ridge: Scalar = 1.0) -> None:
         self.estimator, self.penalty, self.ridge = estimator, Elliptical(beta), inputs.as_scalar("ridge", ridge)
         self.check_settings()
 
@@ -83,8 +84,8 @@ class PEVI(_Penalised):
     def paper(
         estimator: Estimator | None = None,
         *,
-        beta: Any = None,
-        ridge: Any = None,
+        beta: Scalar | None = None,
+        ridge: Scalar | None = None,
         penalty: Penalty | None = None,
         split: bool | None = None,
     ) -> PaperPEVI:
@@ -103,7 +104,7 @@ class PEVI(_Penalised):
             raise InputError("PEVI.paper needs exactly one of beta, a number, and penalty, a Penalty.")
         penalty = penalty or Elliptical(beta)
         ridge = inputs.as_scalar("ridge", float(not penalty.uses_counts) if ridge is None else ridge)
-        algorithm = PaperPEVI(estimator, ridge, penalty, split)
+        algorithm = PaperPEVI(penalty, split, estimator=estimator, ridge=ridge)
         algorithm.check_settings()
         return algorithm
 

@@ -1,11 +1,10 @@
 """PEVI tailored to the hard instance (Jin et al., appendix C.4)."""
 
-from typing import Any
-
 import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxrl_pess._backend.arrays import safe_divide
+from jaxrl_pess._backend.types import Scalar
 from jaxrl_pess.algorithms.protocol import Algorithm
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.dataset import Dataset
@@ -25,9 +24,9 @@ class RefinedPEVI(Algorithm):
     meaningless, so a log that the hard instance cannot produce is flagged.
     """
 
-    failure_probability: Any
+    failure_probability: Scalar
 
-    def __init__(self, failure_probability: Any = 0.05) -> None:
+    def __init__(self, failure_probability: Scalar = 0.05) -> None:
         self.failure_probability = inputs.as_probability("failure_probability", failure_probability)
 
     def run(self, task: Task, data: Dataset, key: Array | None) -> Solution:

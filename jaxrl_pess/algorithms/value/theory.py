@@ -4,11 +4,12 @@ The theorems hold for some absolute constant that the paper does not give, so ea
 At 1 these are formulas to study, not guarantees, and they are far too large to learn with.
 """
 
-from typing import Any, Literal
+from typing import Literal
 
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from jaxrl_pess._backend.types import Scalar
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.status import InputError, Status, require
 
@@ -16,7 +17,7 @@ Spectrum = Literal["finite", "exponential", "polynomial"]
 
 
 def linear_beta(
-    dimension: int, horizon: int, episodes: int, *, failure_probability: Any = 0.05, constant: Any = 1.0
+    dimension: int, horizon: int, episodes: int, *, failure_probability: Scalar = 0.05, constant: Scalar = 1.0
 ) -> Array:
     """Return c·d·H·sqrt(ln(2dHK/ξ)) (Theorem 4.4)."""
     log_term = _log_ratio(2.0 * dimension * horizon * episodes, failure_probability)
@@ -25,14 +26,14 @@ def linear_beta(
 
 def kernel_beta(
     spectrum: Spectrum,
-    decay: Any,
+    decay: Scalar,
     horizon: int,
     episodes: int,
     *,
-    ridge: Any,
+    ridge: Scalar,
     dimension: int | None = None,
-    failure_probability: Any = 0.05,
-    constant: Any = 1.0,
+    failure_probability: Scalar = 0.05,
+    constant: Scalar = 1.0,
 ) -> Array:
     """Return the B of Proposition 4.11.
 
@@ -53,13 +54,13 @@ def kernel_beta(
 
 def kernel_ridge(
     spectrum: Spectrum,
-    decay: Any,
+    decay: Scalar,
     horizon: int,
     episodes: int,
     *,
-    growth: Any = 0.0,
-    failure_probability: Any = 0.05,
-    constant: Any = 1.0,
+    growth: Scalar = 0.0,
+    failure_probability: Scalar = 0.05,
+    constant: Scalar = 1.0,
 ) -> Array:
     """Return the λ of Corollary 4.13. `growth` is the paper's τ, which bounds the growth of the eigenfunctions."""
     log_term = _log_ratio(1.0 * episodes, failure_probability)
@@ -70,12 +71,12 @@ def kernel_ridge(
     return constant * (episodes / horizon) ** (2 / excess) * log_term
 
 
-def _complexity(spectrum: str, decay: Any, log_term: Array) -> Array:
+def _complexity(spectrum: str, decay: Scalar, log_term: Array) -> Array:
     if spectrum not in ("finite", "exponential"):
         raise InputError(f"spectrum is {spectrum!r}; choose finite, exponential or polynomial.")
     decay = inputs.as_positive("decay", decay)
     return decay * log_term if spectrum == "finite" else log_term ** (1 + 1 / decay)
 
 
-def _log_ratio(size: Any, failure_probability: Any) -> Array:
+def _log_ratio(size: Scalar, failure_probability: Scalar) -> Array:
     return jnp.log(size / inputs.as_probability("failure_probability", failure_probability))

@@ -1,7 +1,7 @@
 """An approximate lower bound on a policy's value, from a bootstrap over episodes that it was not fitted on."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,9 +9,11 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxrl_pess._backend.arrays import matmul, safe_divide
+from jaxrl_pess._backend.types import Numbers, Scalar
 from jaxrl_pess._batch.batch import batch
+from jaxrl_pess.algorithms.value.backup import Step
 from jaxrl_pess.core import inputs
-from jaxrl_pess.core.acting import on_vectors
+from jaxrl_pess.core.acting import AbstractPolicy, on_vectors
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.module import replace
 from jaxrl_pess.core.policy import Policy
@@ -19,8 +21,9 @@ from jaxrl_pess.core.status import InputError
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.diagnostics.off_policy.episodes import Episodes
 from jaxrl_pess.diagnostics.off_policy.fitted_q import Places, values_at
-from jaxrl_pess.diagnostics.off_policy.policies import checked_policy
-from jaxrl_pess.estimators.protocol import Estimate, Estimator
+from jaxrl_pess.diagnostics.off_policy.policies import PolicyLike, checked_policy
+from jaxrl_pess.estimators.experience import is_pooled
+from jaxrl_pess.estimators.protocol import Estimator
 from jaxrl_pess.ops import random_bits, to_uniform
 
 TOGETHER = 4
@@ -42,7 +45,7 @@ def held_out_bound(
     key: Array,
     task: Task,
     data: Dataset,
-    policy: Any,
+    policy: PolicyLike,
     estimator: Estimator | None = None,
     *,
     failure_probability: float = 0.05,
@@ -68,7 +71,7 @@ def _order_of_bound(resamples: int, failure_probability: float) -> int:
     return order
 
 
-def bounds_from(value: Any, logged: Any, failure_probability: float) -> HeldOut:
+def bounds_from(value: Numbers, logged: Numbers, failure_probability: float) -> HeldOut:
     """Summarise the results of `resampled` for 0, 1, 2, ..., which may be NumPy's or JAX's."""
     xp, order = value.__array_namespace__(), _order_of_bound(len(value) - 1, failure_probability)
     lower, gain = (xp.sort(xp.nan_to_num(x[1:], nan=-np.inf))[order] for x in (value, value - logged))
@@ -76,7 +79,7 @@ def bounds_from(value: Any, logged: Any, failure_probability: float) -> HeldOut:
 
 
 def resample(
-    number: Array, key: Array, task: Task, episodes: Episodes, policy: Any, estimator: Estimator | None
+    number: Array, key: Array, task: Task, episodes: Episodes, policy: AbstractPolicy, estimator: Estimator | None
 ) -> tuple[Array, Array]:
     """Return the policy's value and the logged behaviour's in one resample. Number 0 is the log itself."""
     uniform = to_uniform(
@@ -87,11 +90,17 @@ def resample(
     share = safe_divide(times * episodes.weight, matmul(times, episodes.weight))
     worst_rows = jnp.where(number == 0, 0, -jnp.log(uniform[0])) / (1 if task.stationary else task.horizon)
 
-    def with_worst_row(estimate: Estimate, chances: Array, low: Array, high: Array) -> Array:
-        rows = jnp.sum(chances * estimate.coverage)
-        return low + (estimate.mean - low) * safe_divide(rows, rows + worst_rows)
-
     starts, weight, is_log = Places.at_start(episodes.start), times[episodes.of_row], number == 0
+    rows_by_step = (episodes.rows.row_weight * weight).sum(axis=0)
+
+    def with_worst_row(step: Step, chances: Array) -> Array:
+        logged = rows_by_step.sum() if is_pooled(task, episodes.rows) else rows_by_step[step.number]
+        # With features one row covers many pairs, and must still count only once.
+        followed = jnp.sum(chances * step.estimate.coverage) * jnp.minimum(
+            safe_divide(logged, step.estimate.coverage.sum()), 1
+        )
+        return step.low + (step.estimate.mean - step.low) * safe_divide(followed, followed + worst_rows)
+
     values = values_at(starts, task, episodes.rows, policy, estimator, weight, with_worst_row, is_centred=is_log).v
     low = values.min()
     logged = episodes.returns + _rest(task, episodes, estimator, weight, is_log)
@@ -102,14 +111,15 @@ _ONE_POLICY = 0, None, None, None, None, None
 _on_states, _on_rows = batch(resample, _ONE_POLICY), batch(resample, _ONE_POLICY, chunk=TOGETHER)
 
 
-def resampled(resamples: int, key: Array, task: Task, *arguments: Any) -> tuple[Array, Array]:
+def resampled(
+    resamples: int, key: Array, task: Task, episodes: Episodes, policy: AbstractPolicy, estimator: Estimator | None
+) -> tuple[Array, Array]:
     """Return `resample` for 0 to `resamples`."""
-    return (_on_rows if task.is_continuous else _on_states)(
-        np.arange(resamples + 1, dtype=np.int32), key, task, *arguments
-    )
+    each = _on_rows if task.is_continuous else _on_states
+    return each(np.arange(resamples + 1, dtype=np.int32), key, task, episodes, policy, estimator)
 
 
-def _rest(task: Task, episodes: Episodes, estimator: Estimator | None, weight: Array, is_centred: Array) -> Any:
+def _rest(task: Task, episodes: Episodes, estimator: Estimator | None, weight: Array, is_centred: Array) -> Scalar:
     """Estimate what cut episodes would have gone on to earn, counting what the log leaves open at its most."""
     if episodes.cut_at is None:
         return 0.0

@@ -3,7 +3,7 @@
 After a state with no advice, or where an episode was cut, every step pays the least possible.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,13 +11,16 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxrl_pess._backend.arrays import lookup, safe_divide, sum_along
 from jaxrl_pess._backend.loops import scan_steps
+from jaxrl_pess._backend.types import Numbers
 from jaxrl_pess.core import inputs
+from jaxrl_pess.core.acting import AbstractPolicy
 from jaxrl_pess.core.dataset import Dataset
+from jaxrl_pess.core.policy import Policy
 from jaxrl_pess.core.status import Status, require
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.diagnostics.off_policy.episodes import check_episodes
 from jaxrl_pess.diagnostics.off_policy.fitted_q import Places, values_at
-from jaxrl_pess.diagnostics.off_policy.policies import advised_table, checked_policy
+from jaxrl_pess.diagnostics.off_policy.policies import PolicyLike, checked_policy
 from jaxrl_pess.estimators.experience import may_end_early
 from jaxrl_pess.estimators.protocol import Estimator
 from jaxrl_pess.ops.induction import value_of
@@ -41,7 +44,9 @@ class Reweighted(NamedTuple):
         return self.low[0] + jnp.sum(self.share * self.excess)
 
 
-def weighted_importance_sampling(task: Task, data: Dataset, policy: Any, propensity: ArrayLike) -> Float[Array, ""]:
+def weighted_importance_sampling(
+    task: Task, data: Dataset, policy: PolicyLike, propensity: ArrayLike
+) -> Float[Array, ""]:
     """Estimate a policy's value with ratios that are normalised step by step.
 
     Args:
@@ -51,7 +56,7 @@ def weighted_importance_sampling(task: Task, data: Dataset, policy: Any, propens
 
 
 def doubly_robust(
-    task: Task, data: Dataset, policy: Any, propensity: ArrayLike, estimator: Estimator | None = None
+    task: Task, data: Dataset, policy: PolicyLike, propensity: ArrayLike, estimator: Estimator | None = None
 ) -> Float[Array, ""]:
     """Like `weighted_importance_sampling`, with fitted Q values from the same log taken out to lower its variance."""
     given = checked_policy(policy, task, data), checked_propensity(propensity, task, data)
@@ -59,12 +64,14 @@ def doubly_robust(
 
 
 @jax.jit
-def _weighted(task: Task, data: Dataset, policy: Any, propensity: Array) -> Array:
+def _weighted(task: Task, data: Dataset, policy: AbstractPolicy, propensity: Array) -> Array:
     return reweighted(task, data, policy, propensity, may_end_early(task, data, pooled=False)).value()
 
 
 @jax.jit
-def _doubly_robust(task: Task, data: Dataset, policy: Any, propensity: Any, estimator: Any) -> Array:
+def _doubly_robust(
+    task: Task, data: Dataset, policy: AbstractPolicy, propensity: Array, estimator: Estimator | None
+) -> Array:
     episodes = reweighted(task, data, policy, propensity, may_end_early(task, data, pooled=False))
     data = data.without_junk()
     step = jnp.indices(data.action.T.shape)[0]
@@ -80,7 +87,7 @@ def _doubly_robust(task: Task, data: Dataset, policy: Any, propensity: Any, esti
     return episodes.value() + jnp.sum(before * above_low(v) - episodes.share * above_low(taken))
 
 
-def checked_propensity(propensity: ArrayLike, task: Task, data: Dataset) -> Any:
+def checked_propensity(propensity: ArrayLike, task: Task, data: Dataset) -> Numbers:
     check_episodes(task, data)
     chance = inputs.as_shape("propensity", inputs.as_floats("propensity", propensity), data.action.shape)
     status = require(
@@ -91,12 +98,14 @@ def checked_propensity(propensity: ArrayLike, task: Task, data: Dataset) -> Any:
     return chance if isinstance(status, int) else jnp.where(status == 0, chance, jnp.nan)
 
 
-def reweighted(task: Task, data: Dataset, policy: Any, propensity: Array, may_end: Any = True) -> Reweighted:
+def reweighted(
+    task: Task, data: Dataset, policy: AbstractPolicy, propensity: Array, may_end: Array | bool = True
+) -> Reweighted:
     is_sound, data, steps = data.check(task) == 0, data.without_junk(), data.action.shape[1]
     ends = jnp.zeros(data.action.shape, bool) if data.terminated is None else data.terminated
-    table = None if task.is_continuous else advised_table(policy)[:steps]
+    table = policy.advised_table[:steps] if isinstance(policy, Policy) else None
 
-    def advance(carry: tuple[Array, ...], row: tuple[Any, ...]) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
+    def advance(carry: tuple[Array, ...], row: tuple[Array, ...]) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
         (share, is_followed, has_ended), (step, rule, state, action, chance, weight, ends) = carry, row
         if rule is None:
             chances = policy.advice(step, state)

@@ -1,7 +1,6 @@
 """Proved lower bounds on a policy's value, from episodes that it was not fitted on."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,21 +9,28 @@ from jax.scipy.special import logsumexp, xlogy
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxrl_pess._backend.arrays import matmul, safe_divide
+from jaxrl_pess._backend.types import Scalar
+from jaxrl_pess.algorithms.value.backup import Step
 from jaxrl_pess.core import inputs
+from jaxrl_pess.core.acting import AbstractPolicy
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.diagnostics.off_policy.fitted_q import Places, values_at
 from jaxrl_pess.diagnostics.off_policy.importance import checked_propensity, reweighted
-from jaxrl_pess.diagnostics.off_policy.policies import checked_policy
-from jaxrl_pess.estimators.protocol import Estimate
+from jaxrl_pess.diagnostics.off_policy.policies import PolicyLike, checked_policy
 
 _BETS = np.concatenate([[0.95, 0.75], 0.5 ** np.arange(1, 13)])
 _BISECTIONS, _LARGEST_LOG_SCALE = 40, 40.0
 
 
 def proved_bound(
-    task: Task, data: Dataset, policy: Any, propensity: ArrayLike | None = None, *, failure_probability: Any = 0.05
+    task: Task,
+    data: Dataset,
+    policy: PolicyLike,
+    propensity: ArrayLike | None = None,
+    *,
+    failure_probability: Scalar = 0.05,
 ) -> Float[Array, ""]:
     """Return a number that the policy's value exceeds, except with `failure_probability` over the log.
 
@@ -46,7 +52,9 @@ def proved_bound(
 
 
 @jax.jit
-def _by_ratios(task: Task, data: Dataset, policy: Any, propensity: Array, failure_probability: Any) -> Array:
+def _by_ratios(
+    task: Task, data: Dataset, policy: AbstractPolicy, propensity: Array, failure_probability: Scalar
+) -> Array:
     episodes = reweighted(task, data, policy, propensity)
     # Capping a scale can only lower a sum of terms that are at least 0.
     scale, weight = jnp.exp(jnp.minimum(episodes.log_scale, _LARGEST_LOG_SCALE)), data.row_weight[:, 0]
@@ -56,7 +64,9 @@ def _by_ratios(task: Task, data: Dataset, policy: Any, propensity: Array, failur
 
 
 @jax.jit
-def by_counts(task: Task, data: Dataset, policy: Any, start: Array, weight: Array, failure_probability: Any) -> Array:
+def by_counts(
+    task: Task, data: Dataset, policy: AbstractPolicy, start: Array, weight: Array, failure_probability: Scalar
+) -> Array:
     """Bound the value of each start state, and then their mean, each with half the failure probability."""
     if task.is_continuous:
         raise InputError("With continuous states a proved bound needs propensities. Log them, or take the approximate.")
@@ -66,14 +76,17 @@ def by_counts(task: Task, data: Dataset, policy: Any, start: Array, weight: Arra
 
 
 @jax.jit
-def _least_values(states: Array, task: Task, data: Dataset, policy: Any, failure_probability: Any) -> Array:
+def _least_values(
+    states: Array, task: Task, data: Dataset, policy: AbstractPolicy, failure_probability: Scalar
+) -> Array:
     """Back up Chernoff's lower bound on each pair's mean target, for all steps, pairs and possible counts together.
 
     A bound on a mean rises with its draws, so it is enough that it holds for the policy's true next values, which do
     not depend on the log.
     """
 
-    def lowered(estimate: Estimate, chances: Array, low: Array, high: Array) -> Array:
+    def lowered(step: Step, chances: Array) -> Array:
+        estimate, low, high = step.estimate, step.low, step.high
         count, mean = estimate.coverage, jnp.clip(safe_divide(estimate.mean - low, high - low), 0, 1)
         events = jnp.log(1.0 * task.horizon * jnp.maximum((chances > 0).sum(), 1) / failure_probability)
         budget = events + jnp.log(count) + jnp.log1p(count)
@@ -89,7 +102,7 @@ def _least_values(states: Array, task: Task, data: Dataset, policy: Any, failure
 
 
 @jax.jit
-def least_mean(draws: Float[Array, " n"], count: Float[Array, " n"], failure_probability: Any) -> Float[Array, ""]:
+def least_mean(draws: Float[Array, " n"], count: Float[Array, " n"], failure_probability: Scalar) -> Float[Array, ""]:
     """Return a lower confidence bound on the mean of independent, like draws that are at least 0.
 
     If the mean is at most m, a gambler who stakes a fixed share of his wealth on each draw / m cannot expect to gain.
@@ -108,7 +121,7 @@ def least_mean(draws: Float[Array, " n"], count: Float[Array, " n"], failure_pro
 def _largest(is_refuted: Callable[[Array], Array], most: Array) -> Array:
     """Return the largest value up to `most` that is refuted, as all smaller ones are; 0 if none is."""
 
-    def halve(_: Any, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
+    def halve(_: int, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
         middle = (bracket[0] + bracket[1]) / 2
         refuted = is_refuted(middle)
         return jnp.where(refuted, middle, bracket[0]), jnp.where(refuted, bracket[1], middle)

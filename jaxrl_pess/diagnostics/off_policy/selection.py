@@ -1,7 +1,8 @@
 """Choices made from a log alone, by cross-validation over episodes with all folds in one batch."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.core
@@ -9,21 +10,22 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxrl_pess._backend.arrays import lookup, matmul, safe_divide
+from jaxrl_pess._backend.arrays import matmul, safe_divide
 from jaxrl_pess._batch.batch import batch
 from jaxrl_pess.algorithms.solve import solve
-from jaxrl_pess.algorithms.value.iteration import default_estimator, logged_inputs
+from jaxrl_pess.algorithms.value.iteration import default_estimator
 from jaxrl_pess.algorithms.value.pevi import PEVI
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.module import replace
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.diagnostics.off_policy.episodes import Episodes
 from jaxrl_pess.diagnostics.off_policy.fitted_q import Places, values_at
+from jaxrl_pess.estimators.base import FeatureEstimator
 from jaxrl_pess.estimators.design import Design
-from jaxrl_pess.estimators.experience import Targets, may_end_early
+from jaxrl_pess.estimators.experience import may_end_early
 from jaxrl_pess.estimators.pairs import pair_index
-from jaxrl_pess.estimators.protocol import Estimator
-from jaxrl_pess.ops import tally
+from jaxrl_pess.estimators.protocol import Estimator, Logged, Smoother
+from jaxrl_pess.estimators.smoothing import smoother_on_pairs
 
 FOLDS = 5
 LEAST_FOLDED_EPISODES = 2 * FOLDS
@@ -39,7 +41,9 @@ class Errors(NamedTuple):
     """Evidence that dynamics vary by step, however little: an approximate z-score."""
 
 
-def prediction_errors(task: Task, data: Dataset, estimator: Estimator | None = None, targets: Any = None) -> Errors:
+def prediction_errors(
+    task: Task, data: Dataset, estimator: Estimator | None = None, targets: ArrayLike | None = None
+) -> Errors:
     """Cross-validate the regression of reward + next value. Episode k is in fold k mod 5.
 
     Args:
@@ -52,23 +56,25 @@ def prediction_errors(task: Task, data: Dataset, estimator: Estimator | None = N
     return Errors(pooled / rows, apart / rows, agreement / (2 * variance + (variance == 0)) ** 0.5)
 
 
-def _sums_of_fold(fold: Array, task: Task, data: Dataset, estimator: Estimator, targets: Any) -> Array:
+def _sums_of_fold(fold: Array, task: Task, data: Dataset, estimator: Estimator, targets: Array | None) -> Array:
     data, weight = data.without_junk(), data.row_weight
     targets = bellman_targets(task, data, estimator) if targets is None else jnp.asarray(targets, float)
-    estimator, _ = estimator.prepare(task, logged_inputs(data, pooled=True, may_approximate=True))
+    estimator, _ = estimator.prepare(task, Logged.of(data, pooled=True))
     is_held = (jnp.arange(len(weight)) % FOLDS == fold)[:, None]
     fitting, scoring = weight * ~is_held, weight * is_held
 
-    def predicted(state: Array, action: Array, weight: Array, targets: Array) -> Array:
-        return _regress(estimator, task, state, action, weight, targets)
+    def by_itself(step: tuple[Array, ...]) -> tuple[Array, Array]:
+        state, action, weight, targets, missed = step
+        smooth = _smoother(estimator, task, state, action, weight)
+        return smooth(targets), smooth(missed)
 
-    flat = (jax.lax.collapse(x, 0, 2) for x in (data.state, data.action, fitting, targets[..., None]))
-    missed = targets - predicted(*flat).reshape(targets.shape)
+    smooth = _smoother(estimator, task, *(jax.lax.collapse(x, 0, 2) for x in (data.state, data.action, fitting)))
+    missed = targets - smooth(targets.ravel()).reshape(targets.shape)
     if targets.shape[1] == 1:
         apart, correction = targets - missed, jnp.zeros_like(missed)
     else:
-        columns = [x.swapaxes(0, 1) for x in (data.state, data.action, fitting, jnp.stack([targets, missed], axis=-1))]
-        apart, correction = jax.lax.map(lambda step: predicted(*step), columns).T
+        by_step = tuple(x.swapaxes(0, 1) for x in (data.state, data.action, fitting, targets, missed))
+        apart, correction = (x.T for x in jax.lax.map(by_itself, by_step))
     # What a step's own rows say of the pooled errors can agree with them only if the step matters.
     agreement = scoring * missed * correction
     errors = scoring, scoring * missed**2, scoring * (targets - apart) ** 2, agreement, agreement**2
@@ -90,35 +96,22 @@ def bellman_targets(task: Task, data: Dataset, estimator: Estimator) -> Float[Ar
     reward = safe_divide(data.reward - jnp.where(may_end, 0, mean), high - low) * (data.row_weight > 0)
     if task.horizon == 1:
         return reward
-    judge, _ = estimator.prepare(task, logged_inputs(data, pooled=True, may_approximate=True))
+    judge, _ = estimator.prepare(task, Logged.of(data, pooled=True))
     _, to_go = jax.lax.scan(
         lambda later, now: (now + task.discount * later,) * 2, 0 * reward[:, 0], reward.T, reverse=True
     )
     states, blank = jax.lax.collapse(jnp.stack([data.state, data.next_state]), 0, 3), jnp.zeros_like(weight)
-    known = jnp.append(weight, blank), jnp.append(to_go.T, blank)[:, None]
-    values = _regress(judge, task, states, jnp.zeros(len(states), jnp.int32), *known)[len(weight) :]
+    smooth = _smoother(judge, task, states, jnp.zeros(len(states), jnp.int32), jnp.append(weight, blank))
+    values = smooth(jnp.append(to_go.T, blank))[len(weight) :]
     goes_on = 1 if data.terminated is None else ~data.terminated
     return reward + task.discount * goes_on * values.reshape(reward.shape)
 
 
-def _regress(estimator: Any, task: Task, state: Array, action: Array, weight: Array, targets: Array) -> Array:
-    """Predict each column of targets [n, columns] at every row, shrinking to its mean."""
-    if task.is_continuous:
-        design, _ = Design.build(estimator, task.num_actions, (state, action, weight), 1.0, True)
-
-        def predict(centred: Array) -> Array:
-            means = design.regress(centred).estimate(design.own_view).mean.reshape(-1, len(state))
-            return means[jnp.minimum(action, len(means) - 1), jnp.arange(len(state))]
-    else:
-        pair = pair_index(state, action, task.num_states)
-
-        def predict(centred: Array) -> Array:
-            count, total = tally(pair, weight, centred, task.num_pairs)
-            fit, _ = estimator.fit(count, estimator.ridge_scale())
-            return lookup(estimator.predict(fit, Targets(count, total, jnp.zeros(()))).mean, pair)
-
-    means = safe_divide(matmul(weight, targets), weight.sum())
-    return jnp.stack([mean + predict(column - mean) for mean, column in zip(means, targets.T, strict=True)], axis=1)
+def _smoother(estimator: Estimator, task: Task, state: Array, action: Array, weight: Array) -> Smoother:
+    if task.is_continuous and isinstance(estimator, FeatureEstimator):
+        return partial(Design.build(estimator, task.num_actions, (state, action, weight), 1.0, True).smooth, action)
+    pair = pair_index(state, action, task.num_states)
+    return smoother_on_pairs(estimator, estimator.ridge_scale(), pair, weight, task.num_pairs)
 
 
 def cross_validated_values(

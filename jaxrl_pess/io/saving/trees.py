@@ -56,6 +56,7 @@ def decode(node: Any, arrays: Any, own: Sequence[Any]) -> Any:
         case {"class": "_Factor", "fields": fields}:
             return jnp.asarray(np.linalg.cholesky(np.asarray(part(fields["gram"]), float)))
         case {"class": name, "fields": fields}:
+            name = {"_Rule": "StepFit"}.get(name, name)
             kind, values = _own_classes()[name], {field: part(value) for field, value in fields.items()}
             if name == "NodePolicy" and "horizon" in values:
                 values["steps"] = values.pop("horizon")
