@@ -34,7 +34,8 @@ class _Reweighted(Operator):
 def empirical_model(task: Task, data: Dataset, worst_mass: Array | None = None) -> MDP:
     """Return the model of the log's weighted rows. An unlogged pair is worth the least that is possible."""
     learns_rewards = task.rewards is None
-    rows = arrange(task, data, pooled=is_pooled(task, data), with_rewards=learns_rewards)
+    data = data if learns_rewards else replace(data, reward=jnp.zeros_like(data.reward))
+    rows = arrange(task, data, pooled=is_pooled(task, data))
     low, high = task.target_range(with_rewards=learns_rewards)
     dynamics = _Reweighted(task.num_states, rows, jnp.zeros((1, 1)) if worst_mass is None else worst_mass, low, high)
     return MDP.of(task, dynamics, jnp.zeros((1, 1, 1)) if task.rewards is None else task.rewards)
