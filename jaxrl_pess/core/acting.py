@@ -53,6 +53,10 @@ class AbstractPolicy(Module):
 class ContinuousPolicy(AbstractPolicy):
     """A policy whose states are vectors: one state is [dim], and many are [..., dim]."""
 
+    def q(self, step: ArrayLike, state: ArrayLike) -> Float[Array, "... A"]:
+        """Return the value that the algorithm gave each action: NaN if it keeps none."""
+        return jnp.full_like(self(step, state), jnp.nan)
+
     def advised(self, step: ArrayLike, state: ArrayLike) -> Bool[Array, "..."]:
         """Say whether the log gave any evidence for acting in the state."""
         return (self.advice(step, state) > 0).any(axis=-1)

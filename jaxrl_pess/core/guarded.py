@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from jaxrl_pess._backend.types import Numbers
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.acting import ContinuousPolicy
 from jaxrl_pess.core.module import Module, field, replace
@@ -19,7 +20,7 @@ def least_propensity(actions: int) -> float:
     return 0.05 / actions
 
 
-def supported(chances: Float[Any, "... A"], logged: Float[Any, "... A"]) -> Float[Any, "... A"]:
+def supported(chances: Numbers, logged: Numbers) -> Numbers:
     """Drop the actions that the logger seldom takes. If they were most of the choice, drop it all."""
     kept = chances * (logged >= least_propensity(chances.shape[-1]))
     mass = kept.sum(axis=-1, keepdims=True)
@@ -39,10 +40,10 @@ class HabitTree(Module):
     chances: Float[Array, "nodes A"]
     depth: int = field(static=True)
 
-    def __call__(self, step: Any, states: Float[Any, "m dim"]) -> Float[Any, "m A"]:
+    def __call__(self, step: ArrayLike, states: Numbers) -> Float[Array, "m A"]:
         return self.chances[self.leaf(step, states)]
 
-    def leaf(self, step: Any, states: Float[Any, "m dim"]) -> Int[Any, " m"]:
+    def leaf(self, step: ArrayLike, states: Numbers) -> Numbers:
         xp, rows = states.__array_namespace__(), np.arange(len(states))
         scores = xp.sum(states[:, :, None] * self.scores[None], axis=1)
         features = xp.concatenate([states, scores, xp.broadcast_to(step, len(states))[:, None]], axis=1)
@@ -58,7 +59,7 @@ class Guarded(ContinuousPolicy):
     Methods take one state [dim], or states [..., dim], in the log's own units.
     """
 
-    policy: Any
+    policy: ContinuousPolicy
     habits: HabitTree
     origin: Float[Array, "2 dim"] | None = None
     """What `policy` and `habits` measure states from, as a sum of two rows: one float32 could not hold it."""
@@ -66,7 +67,7 @@ class Guarded(ContinuousPolicy):
     """What `policy` measures each step's values from."""
 
     @property
-    def horizon(self) -> int:
+    def horizon(self) -> int | None:
         return self.policy.horizon
 
     def __call__(self, step: ArrayLike, state: ArrayLike) -> Float[Array, "... A"]:
@@ -88,19 +89,18 @@ class Guarded(ContinuousPolicy):
     def unless_failed(self, ok: Bool[Array, ""]) -> Self:
         return replace(self, policy=self.policy.unless_failed(ok))
 
-    def from_origin(self, state: Any) -> Any:
+    def from_origin(self, state: ArrayLike) -> ArrayLike:
         """Subtract the origin, in float64 if nothing has been rounded yet."""
         if self.origin is None or np.shape(state)[-1:] != self.origin.shape[1:]:  # the policy refuses a wrong shape
             return state
-        xp: Any = jnp if inputs.is_traced(state) or inputs.is_traced(self.origin) else np
-        state = xp.asarray(state, float)
-        coarse, fine = (xp.broadcast_to(part, state.shape) for part in xp.asarray(self.origin))
-        return state - coarse - fine
+        xp = jnp if inputs.is_traced(state, self.origin) else np
+        coarse, fine = (xp.broadcast_to(part, np.shape(state)) for part in xp.asarray(self.origin))
+        return xp.asarray(state, float) - coarse - fine
 
-    def _supported(self, chances: Array, step: ArrayLike, state: Any) -> Array:
+    def _supported(self, chances: Array, step: ArrayLike, state: ArrayLike) -> Array:
         habits = jax.tree.map(jnp.asarray, self.habits)
         logged = habits(step, jnp.asarray(state, float).reshape(-1, len(habits.scores))).reshape(chances.shape)
-        return supported(chances, logged)
+        return jnp.asarray(supported(chances, logged))
 
 
 class OrAsBefore(ContinuousPolicy):
@@ -109,7 +109,8 @@ class OrAsBefore(ContinuousPolicy):
     guarded: Guarded
 
     def __call__(self, step: ArrayLike, states: ArrayLike) -> Float[Array, "m A"]:
-        advice, before = self.guarded.advice(step, states), self.guarded.habits(step, self.guarded.from_origin(states))
+        advice = self.guarded.advice(step, states)
+        before = self.guarded.habits(step, jnp.asarray(self.guarded.from_origin(states)))
         return jnp.where(advice.any(axis=1, keepdims=True), advice, before)
 
     def unless_failed(self, ok: Array) -> Self:

@@ -139,9 +139,8 @@ def _backward(mdp: MDP, policy: Policy, otherwise: Array | None = None) -> tuple
 
 
 def _exact(mdp: MDP, first: Array, v: Array, q: Array, policy: Policy, status: Flags) -> Solution[Policy]:
-    return Solution(matmul(mdp.initial, first), v, floor_infeasible(mdp.task, q), policy, status, "exact").flag(
-        mdp.status
-    )
+    value, q = matmul(mdp.initial, first), floor_infeasible(mdp.task, q)
+    return Solution(value, v, q, policy, jnp.int32(status), "exact").flag(mdp.status)
 
 
 def floor_infeasible(task: Task, q: Float[Array, "H S A"]) -> Float[Array, "H S A"]:

@@ -126,7 +126,7 @@ def one_hot(actions: Int[Array, "..."], num_actions: int) -> Float[Array, "... A
 def _on_device(array: Numbers) -> Array:
     """Keep a known array known inside `jit`, so that `for_task` can still raise."""
     with jax.ensure_compile_time_eval():
-        return array if inputs.is_traced(array) else jnp.asarray(array)
+        return jnp.asarray(array)
 
 
 def for_task(policy: AbstractPolicy | Rule | ArrayLike, task: Task) -> tuple[Policy, Flags]:
@@ -155,7 +155,7 @@ def for_task(policy: AbstractPolicy | Rule | ArrayLike, task: Task) -> tuple[Pol
 def _check_table(table: Numbers, task: Task) -> Flags:
     if not inputs.is_traced(table) and (table != table).all():
         return int(Status.BAD_POLICY)
-    total, least = (sum_along(table), min_along(table)) if inputs.is_traced(table) else (table.sum(-1), table.min(-1))
+    total, least = (sum_along(table), min_along(table)) if isinstance(table, jax.Array) else (table.sum(-1), table.min(-1))
     status = require(
         inputs.is_distribution(total, least),
         Status.BAD_POLICY,

@@ -58,7 +58,7 @@ class Factored(Module):
 
         (basis, width, coverage), flags = map_steps(of_group, self.factors)
         # Only linear estimators separate actions, and their basis is the inputs, whatever the factor.
-        return View(basis[0] if len(basis) == 1 else inputs, width.ravel(), coverage.ravel()), flags.max()
+        return View(basis[0] if len(basis) == 1 else inputs, width.ravel(), coverage.ravel()), jnp.max(flags)
 
 
 class Design(NamedTuple):

@@ -62,7 +62,7 @@ class StepFit(NamedTuple):
 
 
 def known_rewards_at(task: Task, states: Float[Array, "m dim"], origin: Array | None) -> Float[Array, "m A"] | None:
-    if origin is None:
+    if origin is None or task.reward_function is None:
         return None
     in_state = jax.vmap(task.reward_function, (None, 0))
     rewards = jax.vmap(in_state, (0, None))(states, jnp.arange(task.num_actions, dtype=jnp.int32))
@@ -93,7 +93,6 @@ class FittedPolicy(ContinuousPolicy):
         return self.choice(step, state).rule
 
     def q(self, step: ArrayLike, state: ArrayLike) -> Float[Array, "... A"]:
-        """Return the value that the algorithm gave each action."""
         return self.choice(step, state).q
 
     def advice(self, step: ArrayLike, state: ArrayLike) -> Float[Array, "... A"]:

@@ -102,7 +102,7 @@ class PEVI(_Penalised):
         """
         if (beta is None) == (penalty is None) or not isinstance(penalty, Penalty | None):
             raise InputError("PEVI.paper needs exactly one of beta, a number, and penalty, a Penalty.")
-        penalty = penalty or Elliptical(beta)
+        penalty = penalty or Elliptical(inputs.as_scalar("beta", beta))
         ridge = inputs.as_scalar("ridge", float(not penalty.uses_counts) if ridge is None else ridge)
         algorithm = PaperPEVI(penalty, split, estimator=estimator, ridge=ridge)
         algorithm.check_settings()

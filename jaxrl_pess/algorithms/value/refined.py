@@ -54,4 +54,4 @@ class RefinedPEVI(Algorithm):
         )
         status = require((moves_right & (data.reward == (data.state == _GOOD))) | (weight == 0), Status.WRONG_PROBLEM)
         v = q.max(axis=-1)
-        return Solution(v[0, _START], v, q, policy, status, "penalised estimate", estimate, penalty)
+        return Solution(v[0, _START], v, q, policy, jnp.int32(status), "penalised estimate", estimate, penalty)

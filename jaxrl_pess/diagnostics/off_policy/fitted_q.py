@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from jaxrl_pess.algorithms.value.backward import Regressor
 from jaxrl_pess._backend.arrays import lookup, sum_along
 from jaxrl_pess._backend.loops import scan_steps
 from jaxrl_pess.algorithms.value.backup import Backup, Choice, Step
@@ -139,6 +140,7 @@ def values_at(
     setup = Setup(task, frames, estimator, ridge, scales_ridge=True, pooled=pooled, centres=centres)
     if weight is not None:
         data = replace(data, weight=data.row_weight * weight, length=None)
+    regressor: Regressor
     if isinstance(policy, Policy):
         regressor, position, count = OnStates(setup, _telling_rows(setup, data, policy)), places.state, task.num_states
     else:

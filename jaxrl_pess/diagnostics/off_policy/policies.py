@@ -2,6 +2,7 @@
 
 from jaxtyping import ArrayLike
 
+import jax.numpy as jnp
 from jaxrl_pess.core.acting import AbstractPolicy, Rule, on_vectors
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.module import replace
@@ -17,5 +18,5 @@ def checked_policy(policy: PolicyLike, task: Task, data: Dataset) -> AbstractPol
     if task.is_continuous:
         return on_vectors(policy)
     stepped, status = for_task(policy, task)
-    stepped = stepped if isinstance(status, int) and not status else stepped.unless_failed(status == 0)
+    stepped = stepped if isinstance(status, int) and not status else stepped.unless_failed(jnp.equal(status, 0))
     return replace(stepped, advised=policy.advised if isinstance(policy, Policy) else None)

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
+from jaxrl_pess.ops.induction import backward_induction
 from jaxrl_pess._backend.arrays import matmul, safe_divide
 from jaxrl_pess._batch.batch import batch
 from jaxrl_pess.algorithms.solve import solve
@@ -97,9 +98,12 @@ def bellman_targets(task: Task, data: Dataset, estimator: Estimator) -> Float[Ar
     if task.horizon == 1:
         return reward
     judge, _ = estimator.prepare(task, Logged.of(data, pooled=True))
-    _, to_go = jax.lax.scan(
-        lambda later, now: (now + task.discount * later,) * 2, 0 * reward[:, 0], reward.T, reverse=True
-    )
+
+    def accumulate(later: Array, paid: Array) -> tuple[Array, Array]:
+        total = paid + task.discount * later
+        return total, total
+
+    _, to_go = backward_induction(accumulate, jnp.zeros(len(reward)), reward.T, reward.shape[1])
     states, blank = jax.lax.collapse(jnp.stack([data.state, data.next_state]), 0, 3), jnp.zeros_like(weight)
     smooth = _smoother(judge, task, states, jnp.zeros(len(states), jnp.int32), jnp.append(weight, blank))
     values = smooth(jnp.append(to_go.T, blank))[len(weight) :]
