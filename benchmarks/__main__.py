@@ -27,6 +27,7 @@ def main() -> int:
     add("--out", type=Path, metavar="FILE.json", help="write the rows here, and a plot beside them")
     other = parser.add_subparsers(dest="other", title="instead of the matrix").add_parser
     other("compare", help="compare two files from --out").add_argument("files", nargs=2, type=Path)
+    other("against", help="time the jobs in turns with another checkout").add_argument("checkout", type=Path)
     other("commands", help="time start-up, `fit` and `study`").add_argument("parts", nargs="*", help="by default, all")
     other("scale", help="time long runs, with their peak memory")
     other("quality", help="score a default on six problems").add_argument(
@@ -48,6 +49,8 @@ def main() -> int:
     match options.other:
         case "compare":
             matrix.compare(*options.files)
+        case "against":
+            _against(options.checkout, options.jobs, options.sizes, options.drawn, options.seed)
         case "commands":
             _commands(options.parts)
         case "scale":
@@ -62,6 +65,16 @@ def main() -> int:
             shapes = options.sizes, options.drawn, options.seed
             return not matrix.run(options.out, matrix.chosen(options.jobs), *shapes, options.batches, options.bits)
     return 0
+
+
+def _against(checkout: Path, jobs: list[str], sizes: list[str], drawn: int, seed: int) -> None:
+    from benchmarks import against, matrix
+
+    if not (checkout / "benchmarks" / "jobs").is_dir():
+        raise SystemExit(f"{checkout} is no checkout of this project. Make one with `git worktree add`.")
+    rows = [(name, shape) for name in matrix.chosen(jobs) for _, shape in matrix.shapes_of(name, sizes, drawn, seed)]
+    for line in against.report(checkout, rows):
+        print(line, flush=True)
 
 
 def _commands(parts: list[str]) -> None:

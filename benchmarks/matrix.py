@@ -28,6 +28,12 @@ def chosen(names: list[str]) -> list[str]:
     return list(dict.fromkeys(job for name in names for job in GROUPS.get(name, [name])))
 
 
+def shapes_of(name: str, sizes: list[str], drawn: int, seed: int) -> list[tuple[str, dict[str, int]]]:
+    job, rng = JOBS[name], np.random.default_rng([seed, zlib.crc32(name.encode())])
+    fixed = [(size, job.named(job.shapes[SIZES.index(size)])) for size in sizes]
+    return fixed + [("drawn", job.drawn(rng)) for _ in range(drawn)]
+
+
 def measured(
     jobs: list[str], sizes: list[str], drawn: int, seed: int, batches: list[int], bits: list[int]
 ) -> Iterator[Row]:
@@ -38,10 +44,8 @@ def measured(
                 f"\nfloat{precision}: {limits.operations / 1e9:,.0f} GFLOP/s, {limits.bytes / 1e9:,.0f} GB/s\n{_HEADER}"
             )
             for name in jobs:
-                job, rng = JOBS[name], np.random.default_rng([seed, zlib.crc32(name.encode())])
-                shapes = [(size, job.named(job.shapes[SIZES.index(size)])) for size in sizes]
-                for size, shape in shapes + [("drawn", job.drawn(rng)) for _ in range(drawn)]:
-                    for row in timing.rows(job, shape, batches, limits):
+                for size, shape in shapes_of(name, sizes, drawn, seed):
+                    for row in timing.rows(JOBS[name], shape, batches, limits):
                         yield {"job": name, "size": size, "shape": shape, "bits": precision} | row
                 jax.clear_caches()
 

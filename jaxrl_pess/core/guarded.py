@@ -1,6 +1,6 @@
 """Keep a policy on continuous states to what its logger sometimes did."""
 
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp

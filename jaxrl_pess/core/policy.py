@@ -155,7 +155,9 @@ def for_task(policy: AbstractPolicy | Rule | ArrayLike, task: Task) -> tuple[Pol
 def _check_table(table: Numbers, task: Task) -> Flags:
     if not inputs.is_traced(table) and (table != table).all():
         return int(Status.BAD_POLICY)
-    total, least = (sum_along(table), min_along(table)) if isinstance(table, jax.Array) else (table.sum(-1), table.min(-1))
+    total, least = (
+        (sum_along(table), min_along(table)) if isinstance(table, jax.Array) else (table.sum(-1), table.min(-1))
+    )
     status = require(
         inputs.is_distribution(total, least),
         Status.BAD_POLICY,

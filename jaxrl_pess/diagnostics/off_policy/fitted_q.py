@@ -10,11 +10,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxrl_pess.algorithms.value.backward import Regressor
 from jaxrl_pess._backend.arrays import lookup, sum_along
 from jaxrl_pess._backend.loops import scan_steps
 from jaxrl_pess.algorithms.value.backup import Backup, Choice, Step
-from jaxrl_pess.algorithms.value.backward import Backed, Setup, backward_pass
+from jaxrl_pess.algorithms.value.backward import Backed, Regressor, Setup, backward_pass
 from jaxrl_pess.algorithms.value.continuous import OnRows
 from jaxrl_pess.algorithms.value.finite import OnStates
 from jaxrl_pess.algorithms.value.frames import Frames

@@ -1,8 +1,8 @@
 """A policy of any kind, checked, as off-policy estimates take it."""
 
+import jax.numpy as jnp
 from jaxtyping import ArrayLike
 
-import jax.numpy as jnp
 from jaxrl_pess.core.acting import AbstractPolicy, Rule, on_vectors
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.module import replace

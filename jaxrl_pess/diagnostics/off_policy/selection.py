@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxrl_pess.ops.induction import backward_induction
 from jaxrl_pess._backend.arrays import matmul, safe_divide
 from jaxrl_pess._batch.batch import batch
 from jaxrl_pess.algorithms.solve import solve
@@ -27,6 +26,7 @@ from jaxrl_pess.estimators.experience import may_end_early
 from jaxrl_pess.estimators.pairs import pair_index
 from jaxrl_pess.estimators.protocol import Estimator, Logged, Smoother
 from jaxrl_pess.estimators.smoothing import smoother_on_pairs
+from jaxrl_pess.ops.induction import backward_induction
 
 FOLDS = 5
 LEAST_FOLDED_EPISODES = 2 * FOLDS
