@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxrl_pess._backend.arrays import matmul, safe_divide
+from jaxrl_pess._backend.types import Flags, Numbers
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.inputs import ArrayOrList
 from jaxrl_pess.core.module import Module, field, replace
@@ -86,10 +87,8 @@ class Dataset(Module):
         given = _read_columns(
             1, state=state, action=action, reward=reward, next_state=next_state, terminated=terminated, weight=weight
         )
-        return _build(
-            {name: column[(slice(None),) * given["action"].ndim + (None,)] for name, column in given.items()},
-            timed=False,
-        )
+        with_one_step = (slice(None),) * given["action"].ndim + (None,)
+        return _build({name: column[with_one_step] for name, column in given.items()}, timed=False)
 
     @staticmethod
     def stack(logs: Sequence["Dataset"]) -> "Dataset":
@@ -99,9 +98,8 @@ class Dataset(Module):
         episodes, steps = np.max([log.action.shape for log in logs], axis=0)
 
         def pad(column: Array) -> Array:
-            return jnp.pad(
-                column, [(0, episodes - column.shape[0]), (0, steps - column.shape[1]), (0, 0)][: column.ndim]
-            )
+            widths = (0, episodes - column.shape[0]), (0, steps - column.shape[1]), (0, 0)
+            return jnp.pad(column, widths[: column.ndim])
 
         def padded(log: Dataset) -> Dataset:
             ends = jnp.zeros(log.action.shape, bool) if log.terminated is None else log.terminated
@@ -127,7 +125,7 @@ class Dataset(Module):
     def row_weight(self) -> Float[Array, "K H"]:
         """How much each row counts: 0 for padding."""
         weight = jnp.ones(self.action.shape) if self.weight is None else self.weight
-        return weight if self.length is None else jnp.where(within_length(self), weight, 0)
+        return weight if self.length is None else jnp.where(within_length(self.length, weight.shape[-1]), weight, 0)
 
     def mean_over_starts(self, values: Float[Array, " K"]) -> Float[Array, ""]:
         """Average a number for each episode's first state."""
@@ -136,33 +134,35 @@ class Dataset(Module):
 
     def without_junk(self) -> "Dataset":
         """Overwrite what is allowed to be anything (padding, and next states after an end) with a real row's values."""
+        if not self.is_padded and self.terminated is None:
+            return self
         weight = self.row_weight
         real, row = weight > 0, jnp.unravel_index(jnp.argmax(weight), weight.shape)
         goes_on = real if self.terminated is None else real & ~self.terminated
 
         def kept(where: Array, column: Array, otherwise: Array) -> Array:
-            return jnp.where(
-                jnp.expand_dims(where, range(2, column.ndim)), column, jnp.broadcast_to(otherwise, column.shape)
-            )
+            where = jnp.expand_dims(where, range(2, column.ndim))
+            return jnp.where(where, column, jnp.broadcast_to(otherwise, column.shape))
 
-        if not self.is_padded and self.terminated is None:
-            return self
         state, action, reward = (kept(real, x, x[row]) for x in (self.state, self.action, self.reward))
-        return replace(
-            self, state=state, action=action, reward=reward, next_state=kept(goes_on, self.next_state, state)
-        )
+        next_state = kept(goes_on, self.next_state, state)
+        return replace(self, state=state, action=action, reward=reward, next_state=next_state)
 
-    def in_memory_order(self, column: Any) -> Any:
+    def in_memory_order(self, column: Array) -> Array:
         """Return an array [K, H] with its axes in the order that is fastest to traverse."""
         return column.T if self.step_major else column
 
-    def check(self, task: Task | None = None) -> Any:
+    def for_one_pass(self, column: Array) -> Array:
+        """Return an array [K, H] in the shape that is fastest to reduce whole: one long last axis vectorises."""
+        return column.T if self.step_major else column.ravel()
+
+    def check(self, task: Task | None = None) -> Flags:
         """Raise `InputError` naming the first bad row; under `jit`, return its status instead."""
         columns = self if inputs.is_traced(self) else jax.tree.map(np.asarray, self)
         return check_rows(columns, task)
 
 
-def _read_columns(rank: int, **columns: Any) -> dict[str, Any]:
+def _read_columns(rank: int, **columns: ArrayOrList | None) -> dict[str, Numbers]:
     given = {name: inputs.as_numbers(name, column) for name, column in columns.items() if column is not None}
     shapes = {name: column.shape for name, column in given.items()}
     grid = shapes["action"]
@@ -181,11 +181,15 @@ def _read_columns(rank: int, **columns: Any) -> dict[str, Any]:
 def _build(given: dict[str, Any], timed: bool) -> Dataset:
     for name in given.keys() & {"terminated", "weight"}:
         inputs.as_shape(name, given[name], given["action"].shape)
-    if given["action"].ndim == 2:  # as given, so that a message shows the user's own value
-        check_rows(Dataset(**given, timed=timed), None)
-    check_precision(Dataset(**given, timed=timed))
-    numbers = {"reward", "weight"} | ({"state", "next_state"} if given["state"].ndim > given["action"].ndim else set())
-    columns = {name: inputs.as_indices(name, given[name]) for name in given.keys() - numbers - {"terminated"}}
-    columns |= {name: inputs.as_floats(name, given[name]) for name in given.keys() & numbers}
-    columns |= {name: given[name] != 0 for name in given.keys() & {"terminated"}}
-    return Dataset(**jax.tree.map(inputs.to_device, columns), timed=timed)
+    as_given = Dataset(**given, timed=timed)  # checked before it is converted, so that a message shows the user's value
+    if as_given.action.ndim == 2:
+        check_rows(as_given, None)
+    check_precision(as_given)
+
+    def convert(name: str, column: Numbers) -> Numbers:
+        if name == "terminated":
+            return column != 0
+        is_real = name in ("reward", "weight") or (as_given.is_continuous and "state" in name)
+        return inputs.as_floats(name, column) if is_real else inputs.as_indices(name, column)
+
+    return replace(as_given, **{name: inputs.to_device(convert(name, column)) for name, column in given.items()})

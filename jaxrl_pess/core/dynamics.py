@@ -18,6 +18,7 @@ from jaxrl_pess.ops.induction import value_of
 
 # Up to this many actions, one product for all of them is cheaper than gathering the chosen rows.
 _FEW_ACTIONS = 4
+# Up to this many states, a law is backed up faster as `Columns`.
 _FEW_STATES = 40
 
 
@@ -34,6 +35,7 @@ class Operator(Module):
         self, rewards: Float[Array, "S A"], values: Float[Array, " S"], action: Integer[Array, " S"]
     ) -> Float[Array, " S"]:
         """Return the reward plus the expected next value, for one action in each state."""
+        # Fused into the lookup, the product is up to a third slower for a batch of models.
         return value_of(stored(rewards + self.expect(values)), action)
 
     def for_repeated_use(self) -> "Operator":

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
-from jaxrl_pess._backend.types import Flags, Numbers, Scalar
+from jaxrl_pess._backend.types import Numbers, Scalar
 from jaxrl_pess.core.status import InputError, Status, require
 
 ArrayOrList = ArrayLike | Sequence[object]
@@ -21,7 +21,7 @@ N = TypeVar("N", bound=Numbers)
 
 # How far from 1 a distribution may sum: float32 rounding passes, a typo does not.
 _SUM_TOLERANCE = 1e-5
-_LARGEST_INDEX = 2**31 - 1
+LARGEST_INDEX = 2**31 - 1
 
 
 def is_traced(*trees: object) -> bool:
@@ -63,7 +63,7 @@ def as_indices(name: str, x: object) -> Numbers:
         return array.astype(np.int32, copy=False)
     with np.errstate(invalid="ignore"):
         narrow = array.astype(np.int32)
-    return array.__array_namespace__().where((narrow == array) & (narrow < _LARGEST_INDEX), narrow, np.int32(-1))
+    return array.__array_namespace__().where((narrow == array) & (narrow < LARGEST_INDEX), narrow, np.int32(-1))
 
 
 def to_device(array: Numbers) -> Array:
@@ -119,7 +119,7 @@ def check_choices(function: Callable[..., object], arguments: Mapping[str, objec
 
 def as_step(step: object, horizon: int | None) -> tuple[Numbers, Numbers]:
     """Return the step at which a policy is asked, and whether it is in range."""
-    index, last = as_indices("step", step), (horizon or _LARGEST_INDEX) - 1
+    index, last = as_indices("step", step), (horizon or LARGEST_INDEX) - 1
     if index.ndim:
         raise InputError(f"step has shape {index.shape}; give one step, or map over steps with jax.vmap.")
     is_in_range = (index >= 0) & (index <= last)
@@ -155,17 +155,6 @@ def as_mask(name: str, x: object, shape: tuple[int, ...]) -> Numbers:
 def is_distribution(total: Numbers, least: Numbers | float) -> Numbers:
     """Say whether rows with these sums and least entries are distributions."""
     return (abs(total - 1) <= _SUM_TOLERANCE) & (least >= 0)
-
-
-def check_initial(initial: Numbers) -> Flags:
-    return require(
-        is_distribution(initial.sum(), initial.min()),
-        Status.BAD_MODEL,
-        lambda: (
-            f"initial sums to {initial.sum():.6g} and its least entry is {initial.min():.6g}; "
-            "give the probability of starting in each state."
-        ),
-    )
 
 
 def place(steps: int, step: int, state: int, action: int | None = None) -> str:

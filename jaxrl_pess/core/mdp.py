@@ -1,14 +1,14 @@
 """A known model: what studies collect logs from and score policies in."""
 
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
-from jaxrl_pess._backend.arrays import matmul
-from jaxrl_pess._backend.types import Scalar
+from jaxrl_pess._backend.reductions import row_sums
+from jaxrl_pess._backend.types import Flags, Numbers, Scalar
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.dynamics import Dense, Dynamics, Operator, Sparse
 from jaxrl_pess.core.inputs import ArrayOrList
@@ -17,6 +17,13 @@ from jaxrl_pess.core.noise import Noise
 from jaxrl_pess.core.status import InputError, Status, require
 from jaxrl_pess.core.task import Task, check_feasible
 
+_NEGATIVE = "The transitions of {pair} include {value:.6g}. Make them probabilities."
+_NOT_ONE = (
+    "The transitions of {pair} sum to {value:.6g}. "
+    "Make them sum to 1, or to 0 at every step if the action is infeasible."
+)
+_NOT_FINITE = "The reward of {pair} is not finite. Give a number, or -inf at every step if the action is infeasible."
+
 
 class Outcomes(NamedTuple):
     """Sparse transitions: up to M outcomes for each pair, as arrays [S, A, M] or [H, S, A, M].
@@ -24,9 +31,9 @@ class Outcomes(NamedTuple):
     Outcomes may repeat a next state. Give the unused ones probability 0.
     """
 
-    probability: Any
-    next_state: Any
-    terminated: Any = False
+    probability: ArrayOrList
+    next_state: ArrayOrList
+    terminated: ArrayOrList = False
 
 
 class MDP(Module):
@@ -71,7 +78,8 @@ class MDP(Module):
         if initial is None or (rewards is None) == (transition_rewards is None):
             raise InputError("An MDP needs `initial`, and exactly one of `rewards` and `transition_rewards`.")
         horizon = inputs.as_count("horizon", horizon)
-        xp: Any = jnp if inputs.is_traced(transitions, rewards, transition_rewards, terminal, feasible) else np
+        # Known arrays stay in NumPy, so that their checks can raise.
+        xp: ModuleType = jnp if inputs.is_traced(transitions, rewards, transition_rewards, terminal, feasible) else np
 
         probability = _read_probability(transitions, horizon)
         _, states, actions, _ = probability.shape
@@ -138,7 +146,7 @@ class MDP(Module):
         return self.task.initial
 
     @property
-    def status(self) -> Int[Array, ""] | int:
+    def status(self) -> Flags:
         """Nonzero if the model was built under `jit` from invalid arrays."""
         return self.task.status
 
@@ -155,7 +163,7 @@ class MDP(Module):
         return self.mean_rewards.squeeze(-3) if self.mean_rewards.shape[-3] == 1 else self.mean_rewards
 
 
-def _read_probability(transitions: Any, horizon: int) -> Any:
+def _read_probability(transitions: ArrayOrList | Outcomes, horizon: int) -> Numbers:
     is_sparse = isinstance(transitions, Outcomes)
     probability = inputs.as_floats("transitions", transitions.probability if is_sparse else transitions)
     if probability.ndim not in (3, 4) or 0 in probability.shape:
@@ -166,12 +174,13 @@ def _read_probability(transitions: Any, horizon: int) -> Any:
             f"transitions has shape {probability.shape}, which looks like [A, S, S]; it must be [S, A, S]. "
             "Transpose it with np.swapaxes(transitions, -3, -2)."
         )
-    return inputs.with_step_axis(
-        "transitions", probability, horizon, (states, actions, outcomes if is_sparse else states)
-    )
+    shape = states, actions, outcomes if is_sparse else states
+    return inputs.with_step_axis("transitions", probability, horizon, shape)
 
 
-def _read_rewards(xp: Any, rewards: Any, transition_rewards: Any, probability: Any, horizon: int) -> Any:
+def _read_rewards(
+    xp: ModuleType, rewards: object, transition_rewards: object, probability: Numbers, horizon: int
+) -> Numbers:
     """Return rewards [#H, S, A, #M]: one for each pair, or for each outcome."""
     if transition_rewards is None:
         paid = inputs.as_floats("rewards", rewards)
@@ -181,7 +190,7 @@ def _read_rewards(xp: Any, rewards: Any, transition_rewards: Any, probability: A
     return xp.where(probability > 0, paid, 0)
 
 
-def _check_span(span: tuple[Any, Any], widest: tuple[Any, Any], task: Task) -> Any:
+def _check_span(span: tuple[Scalar, Scalar], widest: tuple[Scalar, Scalar], task: Task) -> Flags:
     """The means' span must lie within the noise's, and that within the task's range."""
     return require(
         (span[0] >= widest[0]) & (span[1] <= widest[1]) & task.allows_reward(widest[0]) & task.allows_reward(widest[1]),
@@ -193,64 +202,40 @@ def _check_span(span: tuple[Any, Any], widest: tuple[Any, Any], task: Task) -> A
     )
 
 
-def _check_rows(xp: Any, probability: Any, paid: Any, terminal: Any, permitted: Any) -> tuple[Any, Any]:
+def _check_rows(
+    xp: ModuleType, probability: Numbers, paid: Numbers, terminal: Numbers | None, permitted: Numbers
+) -> tuple[Numbers, Flags]:
     """Return which pairs are feasible, and the status of their probabilities and rewards."""
-    steps = len(probability)
-    total = probability.sum(-1, dtype=float) if xp is np else _row_sums(probability)
+    total = probability.sum(-1, dtype=float) if xp is np else row_sums(jnp.asarray(probability))
     if terminal is not None:  # nothing follows a terminal state, so its rows may be left empty
         total = xp.where((total == 0) & terminal[None, :, None], 1, total)
     allowed = permitted & (total != 0).any(0)
-    status = require(
-        probability >= 0,
-        Status.BAD_MODEL,
-        lambda *at: (
-            f"The transitions of {inputs.place(steps, *at[:3])} include {probability[at]:.6g}. Make them probabilities."
-        ),
-    )
-    status |= require(
-        inputs.is_distribution(total, 0) | ~allowed[None],
-        Status.BAD_MODEL,
-        lambda *at: (
-            f"The transitions of {inputs.place(steps, *at)} sum to {total[at]:.6g}. "
-            "Make them sum to 1, or to 0 at every step if the action is infeasible."
-        ),
-    )
-    return allowed, status | require(
-        xp.isfinite(paid).all(-1) | ~allowed[None],
-        Status.BAD_MODEL,
-        lambda *at: (
-            f"The reward of {inputs.place(len(paid), *at)} is not finite. "
-            "Give a number, or -inf at every step if the action is infeasible."
-        ),
-    )
+    status = _require_at(probability >= 0, probability, _NEGATIVE)
+    status |= _require_at(inputs.is_distribution(total, 0) | ~allowed[None], total, _NOT_ONE)
+    return allowed, status | _require_at(xp.isfinite(paid).all(-1) | ~allowed[None], paid, _NOT_FINITE)
 
 
-def _row_sums(probability: Array) -> Array:
-    # With ones of its own for each example, this is the product that planning does, and a batch shares one copy.
-    def of_step(rows: Array) -> Array:
-        return matmul(rows, 1 + 0 * rows[0])
+def _require_at(holds: Numbers, values: Numbers, message: str) -> Flags:
+    """Check an array [#H, S, A, ...]. The message may name the first bad `pair`, and its `value`."""
 
-    steps, *_, outcomes = probability.shape
-    rows = probability.reshape(steps, -1, outcomes)
-    return (of_step(rows[0]) if steps == 1 else jax.vmap(of_step)(rows)).reshape(probability.shape[:-1])
+    def explain(*at: int) -> str:
+        return message.format(pair=inputs.place(len(values), *at[:3]), value=values[at])
+
+    return require(holds, Status.BAD_MODEL, explain)
 
 
-def _build_dynamics(xp: Any, transitions: Any, probability: Any, terminal: Any) -> tuple[Dynamics, Any]:
+def _build_dynamics(
+    xp: ModuleType, transitions: object, probability: Numbers, terminal: Numbers | None
+) -> tuple[Dynamics, Flags]:
     steps, states, _, outcomes = probability.shape
     rows = jnp.asarray(probability.reshape(steps, -1, outcomes))
     if not isinstance(transitions, Outcomes):
         return Dense(states, rows, None if terminal is None else jnp.asarray(terminal[None])), 0
     next_state = inputs.as_indices("next_state", transitions.next_state)
-    next_state = xp.where(
-        probability > 0, inputs.with_step_axis("next_state", next_state, steps, probability.shape[1:]), 0
-    )
-    status = require(
-        ((next_state >= 0) & (next_state < states)).all(-1),
-        Status.BAD_MODEL,
-        lambda *at: (
-            f"An outcome of {inputs.place(steps, *at)} leads to no state; number states from 0 to {states - 1}."
-        ),
-    )
+    next_state = inputs.with_step_axis("next_state", next_state, steps, probability.shape[1:])
+    next_state = xp.where(probability > 0, next_state, 0)
+    leads_nowhere = f"An outcome of {{pair}} leads to no state; number states from 0 to {states - 1}."
+    status = _require_at(((next_state >= 0) & (next_state < states)).all(-1), next_state, leads_nowhere)
     ends = inputs.as_numbers("terminated", transitions.terminated) != 0
     if ends.ndim:
         ends = inputs.with_step_axis("terminated", ends, steps, probability.shape[1:])

@@ -1,10 +1,8 @@
 """Failure as data: one check raises an error on the host, and sets a flag in compiled code."""
 
 import enum
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import reduce
-from typing import NamedTuple
 
 import jax
 import jax.core
@@ -12,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
-from jaxrl_pess._backend.flags import union_of
+from jaxrl_pess._backend.reductions import union_of
 from jaxrl_pess._backend.types import Flags
 
 
@@ -82,31 +80,26 @@ _ADVICE = {
 }
 
 
-class Check(NamedTuple):
-    """A condition that must hold at every index, and how to explain the first index where it does not."""
-
-    holds: ArrayLike
-    flag: Status
-    explain: Callable[..., str] | None = None
-
-
 def first_cause(*statuses: Flags) -> Array:
     """Return the first status that is not 0. Trouble that follows from it would only distract from it."""
     return jnp.asarray(reduce(lambda first, later: jnp.where(first == 0, later, first), statuses))
 
 
 def require(holds: ArrayLike, flag: Status, explain: Callable[..., str] | None = None) -> Flags:
-    """Return the status of one check: a traced condition gives `flag` if it fails, and a known one raises."""
-    return require_all([Check(holds, flag, explain)])
+    """Check a condition at every index. A traced one gives `flag` if it fails, and a known one raises.
+
+    Args:
+        explain: Gives the message, from the first index at which the condition fails.
+    """
+    flags = require_each(holds, flag, explain)
+    return flags if isinstance(flags, int) else union_of(flags)
 
 
-def require_all(checks: Sequence[Check]) -> Flags:
-    """Like `require`, for conditions of one shape. Traced ones are all tested in a single pass."""
-    failures = []
-    for holds, flag, explain in checks:
-        if isinstance(holds, jax.core.Tracer):
-            failures.append(jnp.where(holds, np.int32(0), np.int32(flag)))
-        elif not np.all(holds):
-            first = map(int, np.unravel_index(np.argmin(np.asarray(holds)), np.shape(holds)))
-            raise InputError(explain(*first) if explain else flag.advice)
-    return union_of(reduce(operator.or_, failures)) if failures else 0
+def require_each(holds: ArrayLike, flag: Status, explain: Callable[..., str] | None = None) -> Flags:
+    """Like `require`, with a status for each index, so that several checks can share one pass."""
+    if isinstance(holds, jax.core.Tracer):
+        return jnp.where(holds, np.int32(0), np.int32(flag))
+    if not np.all(holds):
+        first = map(int, np.unravel_index(np.argmin(np.asarray(holds)), np.shape(holds)))
+        raise InputError(explain(*first) if explain else flag.advice)
+    return 0

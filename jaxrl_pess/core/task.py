@@ -16,7 +16,7 @@ RewardFunction = Callable[[Float[Array, " dim"], Int[Array, ""]], Float[Array, "
 """The mean reward of a continuous state and an action."""
 
 # Solutions hold an [H, S, A] table, and indices are 32-bit.
-MOST_TABLE_ENTRIES = 2**31 - 1
+MOST_TABLE_ENTRIES = inputs.LARGEST_INDEX
 
 
 class Task(Module):
@@ -75,10 +75,8 @@ class Task(Module):
             )
         self.stationary, self.bounded = bool(stationary), bool(bounded)
         bounds = inputs.as_shape("reward_range", inputs.as_numbers("reward_range", reward_range), (2,))
-        low, high = self.reward_range = (
-            inputs.as_scalar("reward_range", bounds[0]),
-            inputs.as_scalar("reward_range", bounds[1]),
-        )
+        low, high = (inputs.as_scalar("reward_range", bound) for bound in bounds)
+        self.reward_range = low, high
         self.discount = inputs.as_scalar("discount", discount)
         status = require(
             (low <= high) & (high - low < math.inf),
@@ -90,19 +88,23 @@ class Task(Module):
             lambda: f"discount is {discount}; it must lie in [0, 1].",
         )
 
-        self.reward_function = self.starts = None
-        if num_states is None:
-            if feasible is not None or not (rewards is None or callable(rewards)):
-                raise InputError("With continuous states, rewards must be a function, and every action is feasible.")
-            self.reward_function = None if rewards is None else as_pytree(rewards)
-            self.starts, rewards, initial = None if initial is None else _read_starts(initial), None, None
-        shape = (num_states or 0, self.num_actions)
-        allowed: Numbers | bool = True
-        self.feasible = self.rewards = self.initial = None
+        self.feasible = self.rewards = self.initial = self.reward_function = self.starts = None
+        if num_states is not None:
+            self.status = status | self._read_tables(feasible, rewards, initial)
+            return
+        if feasible is not None or not (rewards is None or callable(rewards)):
+            raise InputError("With continuous states, rewards must be a function, and every action is feasible.")
+        self.reward_function = None if rewards is None else as_pytree(rewards)
+        self.starts, self.status = None if initial is None else _read_starts(initial), status
+
+    def _read_tables(self, feasible: object, rewards: object, initial: object) -> Flags:
+        """Set what is known of finitely many states, and return its status."""
+        shape, (low, high) = (self.num_states, self.num_actions), self.reward_range
+        status, allowed = 0, True
         if feasible is not None:
-            allowed = inputs.as_mask("feasible", feasible, shape)
-            status |= check_feasible(allowed)
-            self.feasible, allowed = jnp.asarray(allowed), allowed[None]
+            mask = inputs.as_mask("feasible", feasible, shape)
+            status |= check_feasible(mask)
+            self.feasible, allowed = jnp.asarray(mask), mask[None]
         if rewards is not None:
             known = inputs.with_step_axis("rewards", inputs.as_floats("rewards", rewards), self.horizon, shape)
             status |= require(
@@ -116,9 +118,16 @@ class Task(Module):
             self.rewards = jnp.where(allowed, known, low)
         if initial is not None:
             start = inputs.as_shape("initial", inputs.as_floats("initial", initial), shape[:1])
-            status |= inputs.check_initial(start)
+            status |= require(
+                inputs.is_distribution(start.sum(), start.min()),
+                Status.BAD_MODEL,
+                lambda: (
+                    f"initial sums to {start.sum():.6g} and its least entry is {start.min():.6g}; "
+                    "give the probability of starting in each state."
+                ),
+            )
             self.initial = jnp.asarray(start)
-        self.status = status
+        return status
 
     @property
     def is_continuous(self) -> bool:

@@ -1,7 +1,7 @@
 """A random model class of each kind, with a true model drawn from its prior. Learners are told the rewards."""
 
 import math
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,13 +14,18 @@ from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.estimators import RBF
-from jaxrl_pess.models import GP, KNR, Finite, Grid, LinearMixture, LowRank, Regulator
+from jaxrl_pess.models import GP, KNR, Finite, Grid, LinearMixture, LowRank, ModelClass, Regulator
 from jaxrl_pess.models.continuous.grid import DEFAULT_SIZES
 from jaxrl_pess.ops.random.gamma import dirichlet
 
+Class = TypeVar("Class", bound=ModelClass)
+
+# The concentration of each random law: below 1, most of its mass falls on a few states.
 _SPARSE = 0.3
 _START_STATES = 16
-# In noise scales, by dimension.
+# The priors' scales are 0.5 and 0.7, so a mean seldom lies further from 0 than this.
+_MEANS_WITHIN = 2.2
+# The grid's spacing in noise scales, by dimension.
 _SPACING = {1: 0.5, 2: 1.2, 3: 1.75}
 
 
@@ -87,14 +92,14 @@ def _laws(key: Array, *shape: int) -> Array:
     return dirichlet(key, jnp.full([inputs.as_count("Each size", size) for size in shape], _SPARSE, float))
 
 
-def _with_truth(key: Array, model: Any, states: int, actions: int, horizon: int) -> tuple[Any, Any]:
+def _with_truth(key: Array, model: Class, states: int, actions: int, horizon: int) -> tuple[Any, Class]:
     """Rewards depend mostly on the state, so that a good policy needs the dynamics. Episodes start in state 0."""
     keys = jax.random.split(key, 3)
     rewards = 0.9 * jax.random.uniform(keys[0], (states, 1)) + 0.1 * jax.random.uniform(keys[1], (states, actions))
     return model.draw(keys[2], Task(horizon, states, actions, rewards=rewards, initial=jnp.arange(states) == 0)), model
 
 
-def _with_regulator(key: Array, model: Any, dimension: int, actions: int, horizon: int) -> tuple[Any, Any]:
+def _with_regulator(key: Array, model: Class, dimension: int, actions: int, horizon: int) -> tuple[Any, Class]:
     """The reward is a bump around a goal near 0, and episodes start near 0."""
     keys = jax.random.split(key, 3)
     goal = 0.5 * jax.random.normal(keys[0], (dimension,))
@@ -107,11 +112,13 @@ def _box(dimension: int, noise: Scalar) -> Grid | None:
     """Cover the means and four noise scales more, finely enough for the noise unless that is traced."""
     if dimension not in DEFAULT_SIZES:
         return None
-    reach = 2.2 + 4 * inputs.as_positive("noise", noise)
-    if not inputs.is_traced(noise) and not 1e-30 < noise < 1e30:
+    noise = inputs.as_positive("noise", noise)
+    reach = _MEANS_WITHIN + 4 * noise
+    if not isinstance(noise, float):
+        return Grid(-reach, reach)
+    if not 1e-30 < noise < 1e30:
         raise InputError(f"noise is {noise}; states are of order 1, so give a noise nearer to that.")
-    size = None if inputs.is_traced(noise) else 1 + math.ceil(2 * reach / (_SPACING[dimension] * noise))
-    return Grid(-reach, reach, size)
+    return Grid(-reach, reach, 1 + math.ceil(2 * reach / (_SPACING[dimension] * noise)))
 
 
 def _cosines(frequencies: Array, phases: Array, actions: Array, state: Array, action: Array) -> Array:

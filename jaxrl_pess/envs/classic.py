@@ -40,9 +40,8 @@ def river_swim(horizon: int = 20, states: int = 6, discount: Scalar = 1.0) -> MD
     left[0, 0], right[0, 0], right[-1, -2:] = 1, 0.7, (0.7, 0.3)
     rewards = np.zeros((states, 2, states))
     rewards[0, 0, 0], rewards[-1, 1, -1] = 5, 10_000
-    return MDP(
-        np.stack([left, right], axis=1), None, np.eye(states)[0], horizon, transition_rewards=rewards, discount=discount
-    )
+    transitions = np.stack([left, right], axis=1)
+    return MDP(transitions, None, np.eye(states)[0], horizon, transition_rewards=rewards, discount=discount)
 
 
 def gambler(goal: int = 50, heads: Scalar = 0.45, horizon: int = 100) -> MDP:
@@ -56,7 +55,5 @@ def gambler(goal: int = 50, heads: Scalar = 0.45, horizon: int = 100) -> MDP:
     chance = inputs.as_share("heads", heads)
     probability = np.broadcast_to([1.0, 0.0], next_state.shape) * (2 * chance - 1) + (1 - chance)
     initial = np.full(goal + 1, 1 / (goal + 1))
-    outcomes = Outcomes(probability, next_state)
-    return MDP(
-        outcomes, None, initial, horizon, transition_rewards=next_state == goal, feasible=feasible, reward_range=(0, 1)
-    )
+    outcomes, wins = Outcomes(probability, next_state), next_state == goal
+    return MDP(outcomes, None, initial, horizon, transition_rewards=wins, feasible=feasible, reward_range=(0, 1))

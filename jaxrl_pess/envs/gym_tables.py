@@ -10,7 +10,7 @@ from jaxrl_pess.core.mdp import MDP, Outcomes
 from jaxrl_pess.core.status import InputError
 
 
-def from_gymnasium(env: Any, horizon: int, *, discount: Scalar = 1.0, initial: ArrayOrList | None = None) -> MDP:
+def from_gymnasium(env: object, horizon: int, *, discount: Scalar = 1.0, initial: ArrayOrList | None = None) -> MDP:
     """Read `P[state][action] = [(probability, next_state, reward, terminated), ...]` from an environment.
 
     Wrappers are not applied: the table is the innermost environment's, and `horizon` replaces any time limit.
@@ -19,7 +19,7 @@ def from_gymnasium(env: Any, horizon: int, *, discount: Scalar = 1.0, initial: A
     Args:
         initial: [S], the start distribution. By default the environment's `initial_state_distrib`.
     """
-    inner = getattr(env, "unwrapped", env)
+    inner: Any = getattr(env, "unwrapped", env)
     if not hasattr(inner, "P"):
         raise InputError(
             f"{inner} has no transition table `P`. Use a toy-text environment, such as FrozenLake or Taxi."

@@ -26,9 +26,8 @@ def hard_instance(
         raise InputError("The hard instance needs at least 3 actions and a horizon of at least 2.")
     first, second = inputs.as_probability("first", first), inputs.as_probability("second", second)
     chance = jnp.full(actions, jnp.minimum(first, second)).at[0].set(first).at[1].set(second)
-    transitions = (
-        jnp.tile(jnp.eye(3)[:, None], (1, actions, 1)).at[0].set(jnp.stack([0 * chance, chance, 1 - chance], axis=1))
-    )
+    stays = jnp.tile(jnp.eye(3)[:, None], (1, actions, 1))
+    transitions = stays.at[0].set(jnp.stack([0 * chance, chance, 1 - chance], axis=1))
     rewards = np.tile([[0.0], [1.0], [0.0]], (1, actions))
     feature = np.array([np.arange(actions), np.full(actions, actions), np.full(actions, actions + 1)])
     return MDP(transitions, rewards, np.eye(3)[0], horizon), jax.nn.one_hot(feature, actions + 2)

@@ -16,21 +16,14 @@ _FIRST_END_STATE = 713  # death, survival, and the state that follows both
 def icu_sepsis(horizon: int = 50) -> tuple[MDP, Policy]:
     """Return the model, whose value is the chance of survival within `horizon` steps, and the clinicians' policy."""
     with np.load(_assets() / "dynamics.npz") as arrays:
-        transitions, rewards, initial, clinicians = (
-            arrays[name] for name in ("tx_mat", "r_mat", "d_0", "expert_policy")
-        )
+        transitions, rewards = arrays["tx_mat"], arrays["r_mat"]
+        initial, clinicians = arrays["d_0"], arrays["expert_policy"]
     possible = transitions > 0
     next_state = np.argsort(~possible, axis=-1, kind="stable")[..., : possible.sum(axis=-1).max()]
     probability, reward = (np.take_along_axis(x, next_state, axis=-1) for x in (transitions, rewards))
-    mdp = MDP(
-        Outcomes(probability, next_state, next_state >= _FIRST_END_STATE),
-        None,
-        initial,
-        horizon,
-        transition_rewards=reward,
-    )
+    outcomes = Outcomes(probability, next_state, terminated=next_state >= _FIRST_END_STATE)
     clinicians[_FIRST_END_STATE:] = 1 / _ACTIONS  # never used, and left empty in the file
-    return mdp, Policy(clinicians)
+    return MDP(outcomes, None, initial, horizon, transition_rewards=reward), Policy(clinicians)
 
 
 def icu_sepsis_admissible() -> np.ndarray:

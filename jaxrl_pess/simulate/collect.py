@@ -1,7 +1,8 @@
 """Simulate logs from a known model."""
 
+from collections.abc import Iterable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,30 +12,32 @@ from jaxtyping import Array, ArrayLike
 from jaxrl_pess._backend.arrays import lookup
 from jaxrl_pess._backend.layout import stored
 from jaxrl_pess._backend.loops import scan_steps
+from jaxrl_pess._backend.types import Flags
 from jaxrl_pess.core import inputs
-from jaxrl_pess.core.acting import Rule
+from jaxrl_pess.core.acting import AbstractPolicy, Rule
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.dynamics import Dynamics
 from jaxrl_pess.core.mdp import MDP
+from jaxrl_pess.core.module import replace
 from jaxrl_pess.core.policy import Policy, for_task
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.ops.random.alias import alias_draw, alias_table, alias_width
 from jaxrl_pess.ops.random.bits import stream, stream_seeds, to_uniform
 from jaxrl_pess.simulate.simulator import Simulator, simulate
 
+# A column of four-byte rows then stays within 2 GiB.
 _MOST_ROWS = 2**29
 # One table for action and outcome together halves the draws, until it outgrows the cache.
 _MOST_JOINT_ENTRIES = 2**20
 
 
-def collect(key: Array, mdp: MDP | Simulator, behaviour: Policy | ArrayLike | Rule, episodes: int) -> Dataset:
+def collect(key: Array, mdp: MDP | Simulator, behaviour: AbstractPolicy | ArrayLike | Rule, episodes: int) -> Dataset:
     """Log independent episodes of `behaviour`. With the same key, a larger log extends a smaller one."""
     episodes = inputs.as_count("episodes", episodes)
     check_log_size(episodes, mdp.task.horizon)
-    policy: Any = behaviour
     if isinstance(mdp, Simulator):
-        return simulate(key, mdp, policy, episodes)
-    return _collect(key, mdp, *for_task(policy, mdp.task), episodes)
+        return simulate(key, mdp, behaviour, episodes)
+    return _collect(key, mdp, *for_task(behaviour, mdp.task), episodes)
 
 
 def check_log_size(episodes: int, horizon: int) -> None:
@@ -44,17 +47,22 @@ def check_log_size(episodes: int, horizon: int) -> None:
         )
 
 
-def reward_table(mdp: MDP, status: Any) -> Array:
+def log_by_step(columns: Iterable[Array | None]) -> Dataset:
+    """Return the log of columns [H, K] that were drawn step by step, marked as lying in memory in that order."""
+    return Dataset(*jax.tree.map(jnp.transpose, list(columns)), step_major=True)
+
+
+def reward_table(mdp: MDP, status: Flags) -> Array:
     """Return each step's rewards, flat, by pair or by outcome. Invalid input makes them NaN, so no solve passes."""
     rewards = mdp.mean_rewards if mdp.outcome_rewards is None else mdp.outcome_rewards
     return jax.lax.collapse(jnp.where((mdp.status | status) == 0, rewards, jnp.nan), 1)
 
 
-def logged_reward(mdp: MDP, rewards: Array, pair: Array, outcome: Array, variates: Any) -> Array:
+def logged_reward(mdp: MDP, rewards: Array, pair: Array, outcome: Array, variates: Array | None) -> Array:
     """Look up one step of `reward_table`, and apply the model's noise."""
     outcomes = mdp.sampled.probability.shape[-1]
     mean = lookup(rewards, pair if mdp.outcome_rewards is None else pair * outcomes + outcome)
-    return mean if mdp.noise is None else mdp.noise.apply(variates, mean)
+    return mean if mdp.noise is None or variates is None else mdp.noise.apply(variates, mean)
 
 
 class _Sampler(NamedTuple):
@@ -82,11 +90,11 @@ class _Sampler(NamedTuple):
 
 
 @partial(jax.jit, static_argnums=4)
-def _collect(key: Array, mdp: MDP, behaviour: Policy, status: Any, episodes: int) -> Dataset:
+def _collect(key: Array, mdp: MDP, behaviour: Policy, status: Flags, episodes: int) -> Dataset:
     return draw_episodes(key, mdp, behaviour, status, episodes)[0]
 
 
-def draw_episodes(key: Array, mdp: MDP, behaviour: Policy, status: Any, episodes: int) -> tuple[Dataset, Array]:
+def draw_episodes(key: Array, mdp: MDP, behaviour: Policy, status: Flags, episodes: int) -> tuple[Dataset, Array]:
     """Return a log, and which of its pair's outcomes each row had."""
     horizon, outcomes = mdp.horizon, mdp.sampled.probability.shape[-1]
     outcome_width, action_width = alias_width(outcomes), alias_width(mdp.num_actions)
@@ -102,7 +110,7 @@ def draw_episodes(key: Array, mdp: MDP, behaviour: Policy, status: Any, episodes
     def decode(word: Array) -> tuple[Array, Array, Array]:
         return word // cell_width, word // outcome_width & action_width - 1, word & outcome_width - 1
 
-    def advance(state: Array, step: tuple[_Sampler, Dynamics, Array, list[Array]]) -> tuple[Array, Any]:
+    def advance(state: Array, step: tuple[_Sampler, Dynamics, Array, list[Array]]) -> tuple[Array, object]:
         sampler, dynamics, rewards, seeds = step
         bits = [stored(stream(seed, episodes)) for seed in seeds]
         variates = None if mdp.noise is None else stored(mdp.noise.variate(to_uniform(bits.pop(), rewards.dtype)))
@@ -120,9 +128,9 @@ def draw_episodes(key: Array, mdp: MDP, behaviour: Policy, status: Any, episodes
 
     columns = [state, action, reward, outcome if next_state is None else next_state.astype(jnp.int32)]
     if ended is None:
-        return Dataset(*(column.T for column in columns), step_major=True), outcome.T
+        return log_by_step(columns), outcome.T
     steps = jnp.arange(horizon, dtype=jnp.int32)[:, None]
     length = jnp.where(ended, steps + 1, horizon).min(axis=0)
     real = steps < length[None]
-    *columns, outcome = (jnp.where(real, x, jnp.zeros_like(x)).T for x in (*columns, ended, outcome))
-    return Dataset(*columns, length=length, step_major=True), outcome
+    *columns, outcome = (jnp.where(real, x, jnp.zeros_like(x)) for x in (*columns, ended, outcome))
+    return replace(log_by_step(columns), length=length), outcome.T

@@ -1,8 +1,7 @@
 """Logs of any size in fixed memory: a weighted row for each thing that can happen, in place of the episodes."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -10,34 +9,36 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxrl_pess._backend.arrays import safe_divide
 from jaxrl_pess._backend.loops import scan_steps
+from jaxrl_pess._backend.types import Flags
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.dynamics import Dynamics
 from jaxrl_pess.core.mdp import MDP
+from jaxrl_pess.core.module import replace
 from jaxrl_pess.core.noise import Bernoulli
 from jaxrl_pess.core.policy import Policy, for_task
 from jaxrl_pess.core.status import InputError, Status, require
 from jaxrl_pess.ops.random.binomial import binomial, multinomial
 from jaxrl_pess.ops.tally import sum_by, tally
-from jaxrl_pess.simulate.collect import draw_episodes, reward_table
+from jaxrl_pess.simulate.collect import draw_episodes, log_by_step, reward_table
 
 Way = Literal["direct", "streamed"]
-MOST_EPISODES, MOST_CELLS = 2**31 - 1, 2**26
+MOST_EPISODES = inputs.LARGEST_INDEX
+# A log of this many weighted rows takes about 1.4 GB.
+MOST_CELLS = 2**26
+# The rows that are drawn and counted at a time: few enough to stay in the cache.
 _BLOCK_ROWS = 2**18
 
-
-class _Cells(NamedTuple):
-    """For each step, or all together: one or two rewards for each pair and outcome, and how often each was paid."""
-
-    reward: Float[Array, "#H rewards cells"]
-    times: Float[Array, "#H rewards cells"]
+_Cells = Float[Array, "#H rewards cells"]
+"""For each step, or all together: a number for each of the one or two rewards of each pair and outcome."""
+_Carry = tuple[Array, Array]
 
 
 def collect_counts(
     key: Array,
     mdp: MDP,
     behaviour: Policy | ArrayLike,
-    episodes: Any,
+    episodes: int | Array,
     *,
     pooled: bool = False,
     way: Way | None = None,
@@ -59,13 +60,13 @@ def collect_counts(
     return _collect_counts(key, mdp, policy, *_checked(mdp, episodes, pooled, status), pooled, way)
 
 
-def collect_every_pair_counts(key: Array, mdp: MDP, draws: Any) -> Dataset:
+def collect_every_pair_counts(key: Array, mdp: MDP, draws: int | Array) -> Dataset:
     """Return the counts of `collect_every_pair`'s log, exact in distribution, in a time that ignores `draws`."""
     if not can_draw_counts(mdp):
         raise InputError("Only 0-or-1 noise can be drawn as counts. Use collect_every_pair.")
     draws, status = _checked(mdp, draws, False, 0)
     feasible = jnp.broadcast_to(mdp.task.allowed, (mdp.num_states, mdp.num_actions)).ravel()
-    return _as_dataset(mdp, _direct(key, mdp, status, 0, None, lambda *_: draws * feasible, False), False)
+    return _direct(key, mdp, None, draws * feasible, status, pooled=False)
 
 
 def can_draw_counts(mdp: MDP) -> bool:
@@ -77,7 +78,7 @@ def cells_of(mdp: MDP, pooled: bool) -> int:
     return (1 if pooled else mdp.horizon) * mdp.sampled.probability[0].size * (1 + (mdp.noise is not None))
 
 
-def _checked(mdp: MDP, episodes: Any, pooled: bool, status: Any) -> tuple[Any, Any]:
+def _checked(mdp: MDP, episodes: int | Array, pooled: bool, status: Flags) -> tuple[Array, Flags]:
     if not isinstance(mdp, MDP) or cells_of(mdp, pooled) > MOST_CELLS:
         raise InputError(f"Counts need an MDP with at most {MOST_CELLS:,} steps × pairs × outcomes. Use collect.")
     count = inputs.as_indices("episodes", episodes)
@@ -87,54 +88,53 @@ def _checked(mdp: MDP, episodes: Any, pooled: bool, status: Any) -> tuple[Any, A
 
 @partial(jax.jit, static_argnums=(5, 6))
 def _collect_counts(
-    key: Array, mdp: MDP, policy: Policy, episodes: Array, status: Any, pooled: bool, way: Way
+    key: Array, mdp: MDP, policy: Policy, episodes: Array, status: Flags, pooled: bool, way: Way
 ) -> Dataset:
     if way == "streamed":
-        return _as_dataset(mdp, _streamed(key, mdp, policy, episodes, status, pooled), pooled)
+        return _streamed(key, mdp, policy, episodes, status, pooled)
     start_key, key = jax.random.split(key)
-
-    def choose(key: Array, visits: Array, rule: Policy) -> Array:
-        return multinomial(key, visits, rule.table).ravel()
-
-    visits = multinomial(start_key, episodes[None], mdp.initial[None])[0]
-    return _as_dataset(mdp, _direct(key, mdp, status, visits, policy, choose, pooled), pooled)
+    return _direct(key, mdp, policy, multinomial(start_key, episodes[None], mdp.initial[None])[0], status, pooled)
 
 
-def _direct(
-    key: Array, mdp: MDP, status: Any, visits: Any, policy: Any, choose: Callable[..., Array], pooled: bool
-) -> _Cells:
-    """Given how many episodes are in each state, what each does next is multinomial."""
+def _direct(key: Array, mdp: MDP, policy: Policy | None, visits: Array, status: Flags, pooled: bool) -> Dataset:
+    """Given how many episodes are in each state, what each does next is multinomial.
+
+    `visits` counts the start states; or with no policy, the draws from each pair at every step.
+    """
     means = _mean_rewards(mdp, status)
 
-    def advance(carry: tuple[Any, Any], step: tuple[Array, Dynamics, Any, Array]) -> tuple[Any, Any]:
+    def advance(carry: _Carry, step: tuple[Array, Dynamics, Policy | None, Array]) -> tuple[_Carry, Array]:
         (visits, total), (keys, dynamics, rule, mean) = carry, step
-        count = multinomial(keys[1], choose(keys[0], visits, rule), dynamics.probability).ravel()
-        if policy is not None:
+        in_pair = visits if rule is None else multinomial(keys[0], visits, rule.table).ravel()
+        count = multinomial(keys[1], in_pair, dynamics.probability).ravel()
+        if rule is not None:
             next_state, ended = _outcomes(dynamics)
             visits = jnp.zeros_like(visits).at[next_state].add(jnp.where(ended, 0, count))
         if mdp.noise is not None:
             paid = binomial(keys[2], count, mean)
             count = jnp.stack([count - paid, paid])
-        count = count.reshape(-1, len(mean)).astype(float)
-        return ((visits, total + count), None) if pooled else ((visits, total), count)
+        count = count.reshape(total.shape).astype(float)
+        return (visits, total + count), count
 
-    total = jnp.zeros((1 + (mdp.noise is not None), means.shape[1])) if pooled else None
+    # The compiler drops whichever of the total and the counts by step is not read.
+    total = jnp.zeros((1 + (mdp.noise is not None), means.shape[1]))
     per_step = jax.random.split(key, (mdp.horizon, 3)), mdp.sampled, policy, means
-    (_, total), count = scan_steps(advance, (visits, total), per_step, mdp.horizon)
-    reward = means[:, None] if mdp.noise is None else 0 * means[:, None] + jnp.arange(2.0)[None, :, None]
-    return _Cells(reward, total[None] if pooled else count)
+    (_, total), by_step = scan_steps(advance, (visits, total), per_step, mdp.horizon)
+    return _as_dataset(mdp, _possible_rewards(mdp, means), total[None] if pooled else by_step, pooled)
 
 
-def _streamed(key: Array, mdp: MDP, policy: Policy, episodes: Array, status: Any, pooled: bool) -> _Cells:
+def _streamed(key: Array, mdp: MDP, policy: Policy, episodes: Array, status: Flags, pooled: bool) -> Dataset:
+    """Sum over blocks of episodes: each cell's count, and of its noise the sum, the sum of squares and the least."""
     means, outcomes = _mean_rewards(mdp, status), mdp.sampled.probability.shape[-1]
-    shape = 1 if pooled else mdp.horizon, means.shape[1]
-    size, block = shape[0] * shape[1], max(_BLOCK_ROWS, shape[0] * shape[1] // 2) // mdp.horizon + 1
-    centre = jnp.broadcast_to(means, shape).ravel()
+    steps, cells = 1 if pooled else mdp.horizon, means.shape[1]
+    size = steps * cells
+    block = max(_BLOCK_ROWS, size // 2) // mdp.horizon + 1  # each block also pays for a pass over all cells
+    centre = jnp.broadcast_to(means, (steps, cells)).ravel()
 
     def add(index: Array, sums: list[Array]) -> list[Array]:
         rows, outcome = draw_episodes(jax.random.fold_in(key, index), mdp, policy, status, block)
         cell = (rows.state * mdp.num_actions + rows.action) * outcomes + outcome
-        cell = (cell if pooled else cell + shape[1] * jnp.arange(mdp.horizon, dtype=jnp.int32)[None]).T.ravel()
+        cell = (cell if pooled else cell + cells * jnp.arange(steps, dtype=jnp.int32)[None]).T.ravel()
         weight = (rows.row_weight * (jnp.arange(block) < episodes - index * block)[:, None]).T.ravel()
         if mdp.noise is None:
             return [sums[0] + sum_by(cell, weight, size)]
@@ -143,26 +143,32 @@ def _streamed(key: Array, mdp: MDP, policy: Policy, episodes: Array, status: Any
         return [*map(jnp.add, sums, found), sums[3].at[cell].min(jnp.where(weight > 0, noise, jnp.inf))]
 
     blank = [jnp.zeros(size)] if mdp.noise is None else [jnp.zeros(size)] * 3 + [jnp.full(size, jnp.inf)]
-    count, *moments = (
-        x.reshape(shape[0], 1, -1) for x in jax.lax.fori_loop(0, (episodes - 1) // block + 1, add, blank)
-    )
-    if mdp.noise is None:
-        return _Cells(means[:, None], count)
-    if isinstance(mdp.noise, Bernoulli):
+    sums = jax.lax.fori_loop(0, (episodes - 1) // block + 1, add, blank)
+    count, *moments = (x.reshape(steps, 1, cells) for x in sums)
+    if not can_draw_counts(mdp):
+        noise, times = _two_points(count, *moments)
+        return _as_dataset(mdp, means[:, None] + noise, times, pooled)
+    if mdp.noise is not None:
         paid = jnp.clip(jnp.round(moments[0] + count * means[:, None]), 0, count)
-        return _Cells(
-            0 * means[:, None] + jnp.arange(2.0)[None, :, None], jnp.concatenate([count - paid, paid], axis=1)
-        )
-    # Of two points, one at the least, the other's place and weight are fixed by the mean and the variance.
-    mean, square, least = *(safe_divide(x, count) for x in moments[:2]), jnp.where(count > 0, moments[2], 0)
-    gap = jnp.maximum(mean - least, 0)
-    reach = gap + safe_divide(jnp.maximum(square - mean**2, 0), gap)
+        count = jnp.concatenate([count - paid, paid], axis=1)
+    return _as_dataset(mdp, _possible_rewards(mdp, means), count, pooled)
+
+
+def _two_points(count: Array, total: Array, squares: Array, least: Array) -> tuple[_Cells, _Cells]:
+    """Return two values and their weights. With one at the least, the mean and the variance fix the other."""
+    mean, least = safe_divide(total, count), jnp.where(count > 0, least, 0)
+    gap, variance = jnp.maximum(mean - least, 0), jnp.maximum(safe_divide(squares, count) - mean**2, 0)
+    reach = gap + safe_divide(variance, gap)
     upper = count * safe_divide(gap, reach)
-    reward = means[:, None] + jnp.concatenate([least, least + reach], axis=1)
-    return _Cells(reward, jnp.concatenate([jnp.maximum(count - upper, 0), upper], axis=1))
+    return jnp.hstack([least, least + reach]), jnp.hstack([jnp.maximum(count - upper, 0), upper])
 
 
-def _mean_rewards(mdp: MDP, status: Any) -> Float[Array, "#H cells"]:
+def _possible_rewards(mdp: MDP, means: Float[Array, "#H cells"]) -> _Cells:
+    """Return the mean, or with noise 0 and 1. The NaN of an invalid model stays."""
+    return means[:, None] if mdp.noise is None else 0 * means[:, None] + jnp.arange(2.0)[None, :, None]
+
+
+def _mean_rewards(mdp: MDP, status: Flags) -> Float[Array, "#H cells"]:
     table = reward_table(mdp, status)
     return table if mdp.outcome_rewards is not None else table.repeat(mdp.sampled.probability.shape[-1], axis=1)
 
@@ -174,10 +180,10 @@ def _outcomes(dynamics: Dynamics) -> tuple[Int[Array, " cells"], Array]:
     return next_state.astype(jnp.int32), jnp.zeros(len(pair), bool) if ended is None else ended
 
 
-def _as_dataset(mdp: MDP, cells: _Cells, pooled: bool) -> Dataset:
-    steps, outcomes = len(cells.times), mdp.sampled.probability.shape[-1]
+def _as_dataset(mdp: MDP, reward: _Cells, times: _Cells, pooled: bool) -> Dataset:
+    steps, outcomes = len(times), mdp.sampled.probability.shape[-1]
     _, (next_state, ended) = scan_steps(lambda _, step: (None, _outcomes(step)), None, mdp.sampled, steps)
     state, action = jnp.divmod(jnp.arange(next_state.shape[1], dtype=jnp.int32) // outcomes, mdp.num_actions)
-    columns = state[None, None], action[None, None], cells.reward, next_state[:, None], ended[:, None], cells.times
-    *rows, weight = (jnp.broadcast_to(x, cells.times.shape).reshape(steps, -1).T for x in columns)
-    return Dataset(*rows, weight=weight, timed=not pooled, chained=False, step_major=True)
+    columns = state[None, None], action[None, None], reward, next_state[:, None], ended[:, None]
+    log = log_by_step(jnp.broadcast_to(x, times.shape).reshape(steps, -1) for x in columns)
+    return replace(log, weight=times.reshape(steps, -1).T, timed=not pooled, chained=False)

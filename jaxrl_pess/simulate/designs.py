@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +9,7 @@ from jaxtyping import Array, ArrayLike
 
 from jaxrl_pess._backend.arrays import lookup
 from jaxrl_pess._backend.loops import scan_steps
+from jaxrl_pess._backend.types import Flags
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.dynamics import Dynamics
@@ -19,8 +19,10 @@ from jaxrl_pess.core.policy import Policy
 from jaxrl_pess.core.status import InputError, Status, require
 from jaxrl_pess.ops.random.alias import alias_draw, alias_table
 from jaxrl_pess.ops.random.bits import random_bits, to_uniform
-from jaxrl_pess.simulate.collect import check_log_size, collect, logged_reward, reward_table
+from jaxrl_pess.simulate.collect import check_log_size, collect, log_by_step, logged_reward, reward_table
 from jaxrl_pess.simulate.simulator import Simulator
+
+PairSampler = Callable[[Array], tuple[Array, Array]]
 
 
 def collect_adaptively(
@@ -70,56 +72,56 @@ def _collect_every_pair(key: Array, mdp: MDP, draws: int) -> Dataset:
     # Draw by draw, so that a larger log extends a smaller one and every fold of a split covers every pair.
     pair = jnp.tile(jnp.arange(mdp.task.num_pairs, dtype=jnp.uint32), draws)
     drawn = _outcomes(key, mdp, pair, mdp.horizon, 0)
-    state, action = (jnp.tile(x.astype(jnp.int32), (mdp.horizon, 1)).T for x in jnp.divmod(pair, mdp.num_actions))
+    state, action = (jnp.tile(x.astype(jnp.int32), (mdp.horizon, 1)) for x in jnp.divmod(pair, mdp.num_actions))
     feasible = mdp.task.feasible
     length = None if feasible is None else jnp.where(lookup(feasible.ravel(), pair), jnp.int32(mdp.horizon), 0)
-    return Dataset(state, action, *drawn, length=length, chained=False, step_major=True)
+    return replace(log_by_step([state, action, *drawn]), length=length, chained=False)
 
 
-def collect_pairs(
-    key: Array, mdp: MDP | Simulator, distribution: ArrayLike | Callable[[Array], tuple[Array, Array]], rows: int
-) -> Dataset:
+def collect_pairs(key: Array, mdp: MDP | Simulator, distribution: ArrayLike | PairSampler, rows: int) -> Dataset:
     """Draw independent pairs, and one transition from each, as loose transitions (Uehara and Sun, section 3).
 
     Args:
         distribution: [S, A], the chance of each pair; or for a `Simulator`, a function from a key to a pair.
     """
     check_log_size(inputs.as_count("rows", rows), 1)
-    if not mdp.task.stationary or callable(distribution) == isinstance(mdp, MDP):
+    if mdp.task.stationary and isinstance(mdp, Simulator) and callable(distribution):
+        return jax.vmap(partial(_simulated_row, key, mdp, distribution))(jnp.arange(rows))
+    if not mdp.task.stationary or not isinstance(mdp, MDP) or callable(distribution):
         raise InputError("Independent pairs need a stationary MDP and a table [S, A], or a Simulator and a function.")
-    if isinstance(mdp, MDP):
-        chances = inputs.as_shape("distribution", inputs.as_floats("distribution", distribution), mdp.rewards.shape)
-        feasible = 1 if mdp.task.feasible is None else inputs.as_numbers("feasible", mdp.task.feasible)
-        status = require(
-            inputs.is_distribution(chances.sum(), chances.min()) & (chances == chances * feasible).all(),
-            Status.BAD_POLICY,
-            lambda: f"distribution sums to {chances.sum():.6g}; it must be probabilities over the feasible pairs.",
-        )
-        return _collect_pairs(key, mdp, chances, status, rows)
+    chances = inputs.as_shape("distribution", inputs.as_floats("distribution", distribution), mdp.rewards.shape)
+    feasible = inputs.as_numbers("feasible", mdp.task.allowed)
+    status = require(
+        inputs.is_distribution(chances.sum(), chances.min()) & (chances == chances * feasible).all(),
+        Status.BAD_POLICY,
+        lambda: f"distribution sums to {chances.sum():.6g}; it must be probabilities over the feasible pairs.",
+    )
+    return _collect_pairs(key, mdp, chances, status, rows)
 
-    def row(number: Array) -> Dataset:
-        choose: Any = distribution
-        pair_key, step_key = jax.random.split(jax.random.fold_in(key, number))
-        state, action = choose(pair_key)
-        next_state, reward, ended = mdp.step(step_key, state, action)
-        columns = state, jnp.int32(action), reward, next_state, ended
-        return Dataset(*(jnp.expand_dims(x, 0) for x in columns), timed=False, chained=False)
 
-    return jax.vmap(row)(jnp.arange(rows))
+def _simulated_row(key: Array, simulator: Simulator, draw_pair: PairSampler, number: Array) -> Dataset:
+    pair_key, step_key = jax.random.split(jax.random.fold_in(key, number))
+    state, action = draw_pair(pair_key)
+    next_state, reward, ended = simulator.step(step_key, state, action)
+    columns = state, jnp.int32(action), reward, next_state, ended
+    return Dataset(*(jnp.expand_dims(x, 0) for x in columns), timed=False, chained=False)
 
 
 @partial(jax.jit, static_argnums=4)
-def _collect_pairs(key: Array, mdp: MDP, chances: Array, status: Any, rows: int) -> Dataset:
+def _collect_pairs(key: Array, mdp: MDP, chances: Array, status: Flags, rows: int) -> Dataset:
     pair_key, outcome_key = jax.random.split(key)
     pair = alias_draw(alias_table(chances.reshape(1, -1)), jnp.uint32(0), random_bits(pair_key, 1, rows)[0])
     state, action = (x.astype(jnp.int32)[:, None] for x in jnp.divmod(pair, mdp.num_actions))
-    return Dataset(state, action, *_outcomes(outcome_key, mdp, pair, 1, status), timed=False, chained=False)
+    drawn = jax.tree.map(jnp.transpose, _outcomes(outcome_key, mdp, pair, 1, status))
+    return Dataset(state, action, *drawn, timed=False, chained=False)
 
 
-def _outcomes(key: Array, mdp: MDP, pair: Array, steps: int, status: Any) -> tuple[Any, Any, Any]:
-    """Return the reward, next state and ending [pairs, steps] of one draw from each pair at each step."""
+def _outcomes(key: Array, mdp: MDP, pair: Array, steps: int, status: Flags) -> tuple[Array, Array, Array | None]:
+    """Return the reward, next state and ending [steps, pairs] of one draw from each pair at each step."""
 
-    def draw(_: None, step: tuple[Array, Dynamics, Array, Array, Array]) -> tuple[None, tuple[Array | None, ...]]:
+    def draw(
+        _: None, step: tuple[Array, Dynamics, Array, Array, Array]
+    ) -> tuple[None, tuple[Array, Array, Array | None]]:
         table, dynamics, rewards, bits, noise_bits = step
         outcome = alias_draw(table, pair, bits)
         next_state, ended = dynamics.outcome(pair, outcome)
@@ -129,4 +131,4 @@ def _outcomes(key: Array, mdp: MDP, pair: Array, steps: int, status: Any) -> tup
 
     bits = jnp.split(random_bits(key, 2 * steps, len(pair)), 2)
     per_step = alias_table(mdp.sampled.probability), mdp.sampled, reward_table(mdp, status), *bits
-    return jax.tree.map(jnp.transpose, scan_steps(draw, None, per_step, steps)[1])
+    return scan_steps(draw, None, per_step, steps)[1]

@@ -2,7 +2,7 @@
 
 import abc
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +10,9 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxrl_pess._backend.arrays import matmul
 from jaxrl_pess._backend.loops import scan_steps
+from jaxrl_pess._backend.types import Scalar
 from jaxrl_pess.core import inputs
-from jaxrl_pess.core.acting import Mixture, Rule, on_vectors
+from jaxrl_pess.core.acting import AbstractPolicy, ContinuousPolicy, Mixture, Rule, on_vectors
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.module import Module
 from jaxrl_pess.core.status import InputError
@@ -19,7 +20,14 @@ from jaxrl_pess.core.task import Task
 
 
 class Simulator(Module):
-    """An episodic problem whose states are vectors. Subclass it with a `task` field, `reset` and `step`."""
+    """An episodic problem whose states are vectors. Set `task` in a subclass, and supply `reset` and `step`.
+
+    Both are written for one episode, and run under `jit` and `vmap`. So they draw only from their key, and branch with
+    `jnp.where`. A state keeps its shape and its floating-point type, and a reward lies in the task's `reward_range`
+    unless the task has `bounded=False`. The library ends an episode at the horizon. `checks.simulator` tests all this.
+
+    `value` and `epsilon_optimal` are optional. Fields that set a shape or a branch are `field(static=True)`.
+    """
 
     task: Task
 
@@ -37,7 +45,7 @@ class Simulator(Module):
         """Return the optimal value, where it is known. Studies measure suboptimality from it."""
         raise InputError(f"The optimal value of {type(self).__name__} is not known.")
 
-    def epsilon_optimal(self, epsilon: Any) -> Rule:
+    def epsilon_optimal(self, epsilon: Scalar) -> Rule:
         """Return the policy that acts uniformly with probability `epsilon`, and otherwise optimally."""
         raise InputError(f"The optimal policy of {type(self).__name__} is not known.")
 
@@ -49,12 +57,13 @@ class Return(NamedTuple):
     standard_error: Float[Array, ""]
 
 
-def rollout(key: Array, simulator: Simulator, policy: Rule | Mixture, episodes: int = 1000) -> Return:
+def rollout(key: Array, simulator: Simulator, policy: AbstractPolicy | Rule, episodes: int = 1000) -> Return:
     """Estimate a policy's value from simulated episodes, all at once. An invalid or failed policy gives NaN."""
     if not isinstance(simulator, Simulator):
         raise InputError("rollout needs a Simulator. For an MDP, evaluate gives the exact value.")
+    episodes = inputs.as_count("episodes", episodes)
     if isinstance(policy, Mixture):  # each component gets an equal share of the episodes
-        share, keys = -(-inputs.as_count("episodes", episodes) // len(policy)), jax.random.split(key, len(policy))
+        share, keys = -(-episodes // len(policy)), jax.random.split(key, len(policy))
         rewards = jax.lax.map(lambda x: simulate(x[0], simulator, x[1], share).reward, (keys, policy.components))
     else:
         rewards = simulate(key, simulator, policy, episodes).reward
@@ -65,16 +74,16 @@ def mean_of(draws: Float[Array, " n"]) -> Return:
     return Return(draws.mean(), draws.std(ddof=1) / len(draws) ** 0.5)
 
 
-def simulate(key: Array, simulator: Simulator, policy: Rule, episodes: int) -> Dataset:
+def simulate(key: Array, simulator: Simulator, policy: object, episodes: int) -> Dataset:
     """Log episodes of `policy`. With the same key, a larger log extends a smaller one."""
-    return _simulate(key, simulator, on_vectors(policy), inputs.as_count("episodes", episodes))
+    return _simulate(key, simulator, on_vectors(policy), episodes)
 
 
 @partial(jax.jit, static_argnums=3)
-def _simulate(key: Array, simulator: Simulator, policy: Rule, episodes: int) -> Dataset:
+def _simulate(key: Array, simulator: Simulator, policy: ContinuousPolicy, episodes: int) -> Dataset:
     horizon, actions = simulator.task.horizon, simulator.task.num_actions
 
-    def advance(carry: tuple[Array, Array], at: tuple[Array, Array]) -> tuple[Any, Any]:
+    def advance(carry: tuple[Array, Array], at: tuple[Array, Array]) -> tuple[tuple[Array, Array], object]:
         (state, running), (step, key) = carry, at
         action_key, step_key = jax.random.split(key)
         chances = inputs.as_shape("The policy's result", jnp.asarray(policy(step, state), float), (actions,))

@@ -1,7 +1,6 @@
 """Averages over a class's prior (Uehara and Sun, section 3 and Eq. 2)."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 from jaxtyping import Array
@@ -14,12 +13,12 @@ from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.planning import suboptimality
 from jaxrl_pess.core.task import Task
-from jaxrl_pess.models import ModelClass, Regulator
-from jaxrl_pess.simulate.simulator import Return, mean_of, rollout
+from jaxrl_pess.models import ModelClass
+from jaxrl_pess.simulate.simulator import Return, Simulator, mean_of, rollout
 
 
 def bayesian_average(
-    key: Array, model: ModelClass, task: Task, quantity: Callable[[Array, Any], Array], draws: int = 1000
+    key: Array, model: ModelClass, task: Task, quantity: Callable[[Array, MDP | Simulator], Array], draws: int = 1000
 ) -> Return:
     """Estimate the mean of `quantity(key, truth)` over the prior, such as the Bayesian coefficients of Eq. 2."""
 
@@ -35,12 +34,12 @@ def bayesian_gap(
     algorithm: Algorithm,
     model: ModelClass,
     task: Task,
-    logger: Callable[[Array, Any], Dataset],
+    logger: Callable[[Array, MDP | Simulator], Dataset],
     draws: int = 1000,
 ) -> Return:
     """Estimate the Bayesian suboptimality gap: draw a truth, log it with `logger(key, truth)`, learn, and score."""
 
-    def gap(key: Array, truth: MDP | Regulator) -> Array:
+    def gap(key: Array, truth: MDP | Simulator) -> Array:
         log_key, solve_key, rollout_key = jax.random.split(key, 3)
         policy = solve(algorithm, task, logger(log_key, truth), key=solve_key).policy
         if isinstance(truth, MDP):

@@ -75,10 +75,6 @@ def feature_rows(features: ArrayLike, shape: tuple[int, ...]) -> Float[Array, "S
     return jnp.asarray(inputs.as_shape("features", table, (*shape, table.shape[-1]))).reshape(-1, table.shape[-1])
 
 
-def second_moments(table: Float[Array, "pairs d"], weight: Float[Array, " pairs"]) -> Float[Array, "d d"]:
-    """Return Σ weight·φφᵀ."""
-    return ridge_gram(table, weight, 0.0)
-
-
-def _moments(table: Array, mass: Array) -> Array:
-    return jax.vmap(lambda weight: second_moments(table, weight.ravel()))(mass)
+def _moments(table: Float[Array, "pairs d"], mass: Float[Array, "H S A"]) -> Float[Array, "H d d"]:
+    """Return each step's Σ mass·φφᵀ."""
+    return jax.vmap(lambda weight: ridge_gram(table, weight.ravel(), 0.0))(mass)

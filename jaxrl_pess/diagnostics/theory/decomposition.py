@@ -62,10 +62,6 @@ def where_feasible(mdp: MDP, quantity: Float[Array, "H S A"]) -> Float[Array, "H
 
 
 def _q(mdp: MDP, solution: Solution) -> Array:
-    if (
-        not isinstance(mdp, MDP)
-        or solution.q is None
-        or solution.q.shape != (mdp.horizon, mdp.num_states, mdp.num_actions)
-    ):
+    if not isinstance(mdp, MDP) or solution.q is None or solution.q.shape != (mdp.horizon, *mdp.mean_rewards.shape[1:]):
         raise InputError("Diagnostics need an MDP and one solution of its task. Map them over a batch with batch.")
     return solution.q

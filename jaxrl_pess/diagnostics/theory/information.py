@@ -1,7 +1,6 @@
 """Information gain and effective dimensions (Jin et al., sections 4.2 and 4.4), for any estimator."""
 
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +9,7 @@ from jaxtyping import Array, Float
 from jaxrl_pess._backend import linalg
 from jaxrl_pess._backend.arrays import safe_sqrt
 from jaxrl_pess._backend.loops import scan_steps
+from jaxrl_pess._backend.types import Flags, Scalar
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.task import Task
@@ -20,12 +20,14 @@ from jaxrl_pess.estimators.protocol import Estimator, Logged
 
 
 @jax.jit
-def widths(task: Task, counts: Float[Array, "H S A"], estimator: Estimator, ridge: Any = 1.0) -> Float[Array, "H S A"]:
+def widths(
+    task: Task, counts: Float[Array, "H S A"], estimator: Estimator, ridge: Scalar = 1.0
+) -> Float[Array, "H S A"]:
     """Return sqrt(φᵀΛₕ⁻¹φ) for every pair, given each step's counts: from `log_counts`, or expected ones."""
     prepared, status = _prepare(estimator, task)
     width, flags = jax.vmap(lambda count: _width(prepared, to_pairs(count), ridge))(counts)
     tables = jax.vmap(partial(from_pairs, num_states=task.num_states))(width)
-    return jnp.where((status | flags.max()) == 0, tables, jnp.nan)
+    return jnp.where((status | jnp.max(flags)) == 0, tables, jnp.nan)
 
 
 def expected_width(mdp: MDP, width: Float[Array, "H S A"]) -> Float[Array, ""]:
@@ -46,13 +48,13 @@ def effective_dimension(mdp: MDP, width: Float[Array, "H S A"]) -> Float[Array, 
     return safe_sqrt(jnp.sum(optimal_occupancy(mdp) * width**2, axis=(1, 2))).sum()
 
 
-def information_gain(gram: Float[Array, "n n"], ridge: Any = 1.0) -> Float[Array, ""]:
+def information_gain(gram: Float[Array, "n n"], ridge: Scalar = 1.0) -> Float[Array, ""]:
     """Return ½·ln det(I + gram/ridge), for the kernel matrix of some inputs, or equally for their Σ φφᵀ."""
     return jnp.log(jnp.diag(linalg.cholesky(jnp.eye(len(gram)) + gram / inputs.as_positive("ridge", ridge)))).sum()
 
 
 @partial(jax.jit, static_argnames="points")
-def maximal_information_gain(task: Task, points: int, estimator: Estimator, ridge: Any = 1.0) -> tuple[Array, Array]:
+def maximal_information_gain(task: Task, points: int, estimator: Estimator, ridge: Scalar = 1.0) -> tuple[Array, Array]:
     """Return a lower and an upper bound on G(n, λ), the most that `points` pairs can gain (Eq. 4.20).
 
     Pairs may repeat. The lower bound is the greedy choice's gain, which submodularity puts within 1 − 1/e of the best.
@@ -68,11 +70,11 @@ def maximal_information_gain(task: Task, points: int, estimator: Estimator, ridg
     return greedy, greedy / (1 - 1 / jnp.e)
 
 
-def _prepare(estimator: Estimator, task: Task) -> tuple[Estimator, Any]:
+def _prepare(estimator: Estimator, task: Task) -> tuple[Estimator, Flags]:
     state, action = (to_pairs(x) for x in jnp.indices((task.num_states, task.num_actions)))
     return estimator.prepare(task, Logged(state, action, jnp.ones(task.num_pairs), task.num_pairs, False))
 
 
-def _width(prepared: Estimator, count: Array, ridge: Any) -> tuple[Array, Any]:
+def _width(prepared: Estimator, count: Array, ridge: Scalar) -> tuple[Array, Flags]:
     fit, flags = prepared.fit(count, ridge)
     return prepared.predict(fit, Targets(count, jnp.zeros_like(count), jnp.zeros(()))).width, flags

@@ -4,7 +4,8 @@ Each compares two distributions of pairs, the comparator's and the offline one. 
 as `visitation` gives, or a log, which stands for its rows and also serves for continuous states.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,12 +13,15 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxrl_pess._backend.arrays import matmul, safe_divide
+from jaxrl_pess._backend.types import Numbers
 from jaxrl_pess.core import inputs
+from jaxrl_pess.core.acting import Mixture
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.planning import occupancy
+from jaxrl_pess.core.policy import Policy
 from jaxrl_pess.core.status import InputError
-from jaxrl_pess.diagnostics.theory.coverage import feature_rows, second_moments
+from jaxrl_pess.diagnostics.theory.coverage import feature_rows
 from jaxrl_pess.diagnostics.theory.decomposition import discounted
 from jaxrl_pess.models import ModelClass, Regulator
 from jaxrl_pess.models.continuous.shift_set import gaussian_l1
@@ -35,7 +39,7 @@ class Coefficient(NamedTuple):
     """If not, the value is a lower estimate: the most that was found among draws from the prior."""
 
 
-def visitation(mdp: MDP, policy: Any) -> Float[Array, "S A"]:
+def visitation(mdp: MDP, policy: Policy | Mixture | ArrayLike) -> Float[Array, "S A"]:
     """Return the paper's d^π: the occupancy averaged over steps, discounted and scaled to sum to 1."""
     mass = discounted(mdp, occupancy(mdp, policy)).sum(axis=0)
     return mass / mass.sum()
@@ -47,7 +51,9 @@ def density_ratio(comparator: ArrayLike, offline: ArrayLike) -> Float[Array, ""]
     return _ratio(wanted, inputs.as_shape("offline", held, wanted.shape)).max()
 
 
-def relative_condition_number(features: Any, comparator: Distribution, offline: Distribution) -> Float[Array, ""]:
+def relative_condition_number(
+    features: ArrayLike | Callable[[Array, Array], ArrayLike], comparator: Distribution, offline: Distribution
+) -> Float[Array, ""]:
     """Return C̄, the largest ratio of E[(xᵀφ)²] under the two. Either covariance may be singular.
 
     Args:
@@ -57,12 +63,13 @@ def relative_condition_number(features: Any, comparator: Distribution, offline: 
     def covariance(distribution: Distribution) -> Array:
         state, action, weight = _rows(distribution)
         if callable(features):
-            rows = jax.vmap(lambda *pair: jnp.ravel(jnp.asarray(features(*pair), float)))(state, action)
+            phi = features
+            rows = jax.vmap(lambda *pair: jnp.ravel(jnp.asarray(phi(*pair), float)))(state, action)
         elif isinstance(distribution, Dataset):
             rows = jnp.asarray(features, float).at[state, action].get(mode="fill").reshape(len(weight), -1)
         else:
             rows = feature_rows(features, np.shape(distribution))
-        return ridge_gram(rows, weight, 0.0) if isinstance(distribution, Dataset) else second_moments(rows, weight)
+        return ridge_gram(rows, weight, 0.0)
 
     return 1 / largest_multiple(covariance(offline), covariance(comparator))
 
@@ -91,7 +98,7 @@ def concentrability(
     return Coefficient(ratios.max(), count is not None)
 
 
-def _ratio(wanted: Any, held: Any) -> Array:
+def _ratio(wanted: Numbers, held: Numbers) -> Array:
     return jnp.where((held == 0) & (wanted > 0), jnp.inf, safe_divide(wanted, held))
 
 
@@ -107,10 +114,11 @@ def _rows(distribution: Distribution) -> tuple[Array, Array, Array]:
     return state, action, table.ravel()
 
 
-def _distances(truth: Any, rival: Any, state: Array, action: Array) -> Array:
+def _distances(truth: MDP | Regulator, rival: object, state: Array, action: Array) -> Array:
     """Return the L1 distance between the two models' laws at these pairs."""
-    if isinstance(truth, MDP):
+    if isinstance(truth, MDP) and isinstance(rival, MDP):
         distances = jnp.abs(truth.transitions - rival.transitions).sum(axis=-1)[state, action]
         return jnp.where(distances < _SAME_LAW, 0, distances)
+    assert isinstance(truth, Regulator) and isinstance(rival, Regulator)
     shifts = jax.vmap(truth.mean)(state, action) - jax.vmap(rival.mean)(state, action)
     return gaussian_l1(jnp.linalg.norm(shifts, axis=1) / truth.noise)

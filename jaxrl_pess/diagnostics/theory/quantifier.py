@@ -1,13 +1,13 @@
 """Whether a penalty covers its estimate's error, and what follows if it does (Jin et al., section 4.1)."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from jaxrl_pess._backend.loops import scan_steps
+from jaxrl_pess._backend.types import Scalar
 from jaxrl_pess._batch.batch import batch
 from jaxrl_pess.algorithms.protocol import Algorithm
 from jaxrl_pess.algorithms.solve import solve
@@ -18,6 +18,7 @@ from jaxrl_pess.core.solution import Solution
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.diagnostics.theory.decomposition import true_backup, under_optimum, where_feasible
 
+# Sixteen halvings narrow this range of β to 0.04%.
 _LEAST_BETA, _MOST_BETA, _BISECTIONS = 1e-4, 1e8, 16
 
 
@@ -37,7 +38,7 @@ def pessimism_bound(mdp: MDP, solution: Solution) -> Float[Array, ""]:
 
 
 def smallest_valid_beta(
-    mdp: MDP, logs: Dataset, algorithm: Callable[[Any], Algorithm], *, failure_probability: Any = 0.05
+    mdp: MDP, logs: Dataset, algorithm: Callable[[Scalar], Algorithm], *, failure_probability: Scalar = 0.05
 ) -> Float[Array, ""]:
     """Estimate the least β whose penalty fails on at most this share of a batch of logs (Definition 4.1).
 
