@@ -2,13 +2,18 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: study test lint benchmarks gallery
+.PHONY: study test test-slow lint benchmarks gallery
 
 study: $(VENV)/.has-core
 	$(BIN)/jaxrl-pess study $(ARGS)
 
+PYTEST = $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+
 test: $(VENV)/.has-test
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
+
+test-slow: $(VENV)/.has-test
+	$(PYTEST) -m slow $(ARGS)
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .

@@ -1,4 +1,7 @@
+import ctypes
+import gc
 import os
+import platform
 from unittest import mock
 
 # Commands would keep their compiled programs in the user's cache, and later runs would then compile less.
@@ -6,6 +9,7 @@ os.environ.setdefault("JAX_ENABLE_COMPILATION_CACHE", "false")
 
 import jax
 import numpy as np
+import psutil
 import pytest
 
 # Silent broadcasting between ranks hides axis mistakes, and users may have it turned off.
@@ -19,11 +23,24 @@ with mock.patch.dict(os.environ, QUICK):
     jax.jit(lambda x: x + 1)(0)
 
 
-@pytest.fixture(scope="module", autouse=True)
-def release_compiled_programs():
-    """Each program keeps some memory mappings, and Linux allows a process only 65,530 by default."""
+MOST_GROWTH = 600 * 2**20
+
+
+@pytest.fixture(scope="session")
+def memory_after_release():
+    return [psutil.Process().memory_info().rss]
+
+
+@pytest.fixture(autouse=True)
+def release_compiled_programs(memory_after_release):
+    """Tests share programs for as long as memory allows. Each also holds mappings, of which Linux allows 65,530."""
     yield
-    jax.clear_caches()
+    if psutil.Process().memory_info().rss > memory_after_release[-1] + MOST_GROWTH:
+        jax.clear_caches()
+        gc.collect()
+        if platform.libc_ver()[0] == "glibc":  # which keeps freed memory until it is told not to
+            ctypes.CDLL(None).malloc_trim(0)
+        memory_after_release.append(psutil.Process().memory_info().rss)
 
 
 @pytest.fixture(params=["float32", "float64"])
