@@ -15,7 +15,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxrl_pess as jp
 from benchmarks.cluster import local_cluster
-from jaxrl_pess.study import integrity, schedule
+from jaxrl_pess.study.results.folder import read_arrays
+from jaxrl_pess.study.run import schedule
 
 AXES = {"size": [2, 8], "scale": [1, 0.5]}
 SPEC = """
@@ -39,7 +40,7 @@ def study(replications=700, function=trial):
 @pytest.fixture(autouse=True)
 def small_chunks_and_no_pictures(monkeypatch):
     monkeypatch.setattr(schedule, "_MOST_ROWS", 1)
-    monkeypatch.setattr("jaxrl_pess.study.page.write_report", lambda results: None)
+    monkeypatch.setattr("jaxrl_pess.study.results.page.write_report", lambda folder, record: None)
 
 
 @pytest.fixture(scope="module")
@@ -165,7 +166,7 @@ def test_no_changed_bit_of_a_chunk_gives_other_numbers(tmp_path):
     whole = path.read_bytes()
     for place in (*range(200), 9000, *range(len(whole) - 100, len(whole))):
         path.write_bytes(flipped(whole, place))
-        found = integrity.read_arrays(path)
+        found = read_arrays(path)
         assert not found or np.array_equal(found["x"], numbers)
 
 

@@ -264,8 +264,8 @@ def test_a_size_that_cannot_run_stops_the_study_before_any_work(tmp_path):
 
 
 def test_the_icu_study_confines_only_its_masked_baseline():
-    methods = spec.load("icu-sepsis").groups[0].trial.methods
-    assert [bool(alike.map(lambda method: method.task.feasible is not None)[0]) for alike in methods] == [0, 0, 1]
+    stacks = spec.load("icu-sepsis").groups[0].trial.learners
+    assert [bool(stack.map(lambda learner: learner.task.feasible is not None)[0]) for stack in stacks] == [0, 0, 1]
 
 
 def test_huge_logs_become_counts_and_keep_the_rate(tmp_path):

@@ -4,7 +4,7 @@ import json
 import sys
 import tempfile
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 import typer
@@ -32,13 +32,14 @@ def act(
     """Add a saved policy's advice to each row of a table of states."""
     compiler.configure()
     with reporting_errors(as_json), tempfile.TemporaryDirectory() as scratch:
-        options: Any = {"step": step, "first_step": first_step, "seed": seed, "decimal": decimal, "encoding": encoding}
-        advice = load_policy(policy).act(states, **options)
+        advice = load_policy(policy).act(
+            states, step=step, first_step=first_step, seed=seed, decimal=decimal, encoding=encoding
+        )
         target = out or Path(scratch, "advice.csv")
         with new_file(target, overwrite) as file:
             write_table(file, advice.table(), target.suffix.lower())
         if as_json:
-            chances = np.where(np.isnan(advice.probability), None, advice.probability)  # pyright: ignore
+            chances = np.ma.masked_invalid(advice.probability)  # so that NaN is listed as None
             typer.echo(json.dumps({"action": advice.action.tolist(), "probability": chances.tolist()}))
         elif out is None:
             typer.echo(inert(target.read_bytes().decode()) if sys.stdout.isatty() else target.read_bytes(), nl=False)

@@ -5,7 +5,7 @@ import json
 import re
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import jax
 import typer
@@ -16,14 +16,15 @@ from jaxrl_pess.cli.options import AsJson, Overwrite
 from jaxrl_pess.cli.terminal import inert
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.io.saving.output import new_file, write_table
-from jaxrl_pess.study.loggers import BEHAVIOURS
-from jaxrl_pess.study.sample import log_columns
-from jaxrl_pess.study.settings import Part, call_named, one_of
-from jaxrl_pess.study.worlds import ENVIRONMENTS
+from jaxrl_pess.registry import Entry
+from jaxrl_pess.registry.spelling import one_of
+from jaxrl_pess.study.spec.behaviours import BEHAVIOURS
+from jaxrl_pess.study.spec.environments import ENVIRONMENTS
+from jaxrl_pess.study.spec.sample import log_columns
 
 
 def collect(
-    env: Annotated[str, typer.Argument(help=f"A Gymnasium id, or one of: {', '.join(ENVIRONMENTS)}.")],
+    env: Annotated[str, typer.Argument(help=f"A Gymnasium id, or one of: {', '.join(ENVIRONMENTS.names)}.")],
     out: Annotated[Path, typer.Option(help="A new .csv, .tsv, .parquet or .jsonl file.")],
     episodes: Annotated[int, typer.Option(help="How many to log.")] = 1000,
     horizon: Annotated[int | None, typer.Option(help="The most steps in an episode.")] = None,
@@ -43,10 +44,11 @@ def collect(
     compiler.configure()
     with reporting_errors(as_json), new_file(out, overwrite) as file:
         given = dict(map(_setting, settings or [])) | ({} if horizon is None else {"horizon": horizon})
-        world = call_named(ENVIRONMENTS, _environment(env, given), "the environment", jax.random.key(seed))
-        behaviour: Any = {"name": "epsilon-optimal", "epsilon": 0.3 if epsilon is None else epsilon}
-        behaviour = {"name": "clinicians"} if epsilon is None and world.clinicians else behaviour
-        columns = log_columns(seed, world, call_named(BEHAVIOURS, behaviour, "the logger", world), episodes)
+        environment = ENVIRONMENTS.build(_environment(env, given), "the environment", key=jax.random.key(seed))
+        near_optimal = {"name": "epsilon-optimal", "epsilon": 0.3 if epsilon is None else epsilon}
+        entry = "clinicians" if epsilon is None and environment.clinicians else near_optimal
+        behaviour = BEHAVIOURS.build(entry, "the logger", environment=environment)
+        columns = log_columns(seed, environment.problem, behaviour, episodes)
         write_table(file, columns, out.suffix.lower())
     rows = len(columns["step"])
     written = {"out": str(out), "episodes": episodes, "transitions": rows}
@@ -54,17 +56,17 @@ def collect(
     typer.echo(json.dumps(written) if as_json else inert(described))
 
 
-def _environment(name: str, settings: dict[str, Any]) -> Part:
+def _environment(name: str, settings: Entry) -> Entry:
     """Return a study's entry for an environment. Of a Gymnasium id's settings, the unknown go to `gymnasium.make`."""
     if not re.search(r"-v\d+$", name):
         complaint = "The environment is a Gymnasium id such as FrozenLake-v1, or a built-in one, and cannot be"
-        return settings | {"name": one_of(name, ENVIRONMENTS, complaint)}
+        return settings | {"name": one_of(name, ENVIRONMENTS.names, complaint)}
     own = {key: value for key, value in settings.items() if key in ("horizon", "discount", "options")}
     options = {key: value for key, value in settings.items() if key not in own}
     return {"name": "gymnasium", "id": name, "horizon": 100, "options": options} | own
 
 
-def _setting(text: str) -> tuple[str, Any]:
+def _setting(text: str) -> tuple[str, object]:
     """Read a value as TOML, where a word needs no quotes, a list no brackets, and True may have its capital."""
     key, equals, value = text.partition("=")
     if not equals:

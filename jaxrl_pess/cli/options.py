@@ -1,8 +1,9 @@
 """Options that several commands share."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
+from typer.models import OptionInfo
 
 from jaxrl_pess.io.reading.sources import Encoding
 from jaxrl_pess.io.reading.table import Decimal
@@ -19,9 +20,9 @@ TextEncoding = Annotated[
 ]
 
 
-def column(meaning: str) -> Any:
+def column(meaning: str) -> OptionInfo:
     return typer.Option(help=meaning, rich_help_panel=COLUMNS, metavar="COLUMN", show_default=False)
 
 
-def reading(meaning: str, *names: str) -> Any:
+def reading(meaning: str, *names: str) -> OptionInfo:
     return typer.Option(*names, help=meaning, rich_help_panel=READING)

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -14,9 +14,10 @@ from jaxrl_pess.core.status import InputError
 from jaxrl_pess.io.saving.output import first_folder
 from jaxrl_pess.report.numbers import count, number, percent
 from jaxrl_pess.study import Results, Study
+from jaxrl_pess.study.results.cells import Record, label_of
+from jaxrl_pess.study.results.folder import MANIFEST
+from jaxrl_pess.study.run.store import conflict
 from jaxrl_pess.study.spec import named_studies
-from jaxrl_pess.study.store import MANIFEST, conflict
-from jaxrl_pess.study.summary import label_of
 
 # A longer label would not leave room for the numbers in 80 columns, and becomes a footnote.
 _LONGEST_LABEL, _MOST_ROWS = 10, 60
@@ -103,7 +104,7 @@ def _print_summary(results: Results) -> None:
         console.print(f"summary.csv has {len(results.summary) - len(rows):,} more rows.")
 
 
-def _cells(row: dict[str, Any]) -> tuple[str, ...]:
+def _cells(row: Record) -> tuple[str, ...]:
     return (
         count(row["episodes"]),
         number(row["mean"]),

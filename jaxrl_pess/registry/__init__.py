@@ -1,6 +1,6 @@
 """The names by which specs and commands choose algorithms and their parts."""
 
-from jaxrl_pess.registry.building import Entry, Registry, call_with, register
+from jaxrl_pess.registry.building import Entry, Registry, added_names, call_with, register
 from jaxrl_pess.registry.built_in import ALGORITHMS, ESTIMATORS, FEATURES, KERNELS, MODELS, PENALTIES
 
 __all__ = [
@@ -12,6 +12,7 @@ __all__ = [
     "PENALTIES",
     "Entry",
     "Registry",
+    "added_names",
     "call_with",
     "register",
 ]

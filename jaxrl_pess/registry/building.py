@@ -33,14 +33,13 @@ _registries: list["Registry"] = []
 class Registry(Generic[T]):
     """The names of one kind of object, each with the class or function that makes it.
 
-    Any setting that is annotated with `base` is built from a nested entry by this registry.
-
     Args:
-        hidden: Arguments of the makers that are no settings.
+        base: Their class, if they share one. A setting with this annotation is built from a nested entry.
+        hidden: Fields of that class that are no settings.
     """
 
     def __init__(
-        self, noun: str, base: type, built_in: Mapping[str, Callable[..., T]], hidden: Collection[str] = ()
+        self, noun: str, base: type | None, built_in: Mapping[str, Callable[..., T]], hidden: Collection[str] = ()
     ) -> None:
         self.noun, self.base, self.hidden = noun, base, hidden
         self._built_in, self._added = built_in, {}
@@ -60,14 +59,15 @@ class Registry(Generic[T]):
 
     def build(self, entry: str | Entry, where: str = "", defaults: Defaults | None = None, /, **given: object) -> T:
         """Make what an entry names. The other arguments are those of `call_with`."""
-        where, (name, table) = where or self.noun, take(_as_type(entry, dict, where or self.noun), "name")
+        where, (name, table) = where or self.noun, take(entry if isinstance(entry, dict) else {"name": entry}, "name")
         if name is None:
             raise InputError(f"{where} needs a name, one of: {', '.join(self.names)}.")
         name = one_of(name, self.names, f"{where} cannot be")
         maker = self._built_in.get(name) or self._added[name]
-        made = call_with(maker, table, f"{where} {name!r}", defaults, self.hidden, **given)
-        if name in self._added and not isinstance(made, self.base):
-            raise InputError(f"{where} {name!r} gave a {type(made).__name__}; it must give a {self.base.__name__}.")
+        hidden = self.hidden if isinstance(maker, type) else ()
+        made = call_with(maker, table, f"{where} {name!r}", defaults, hidden, **given)
+        if name in self._added and self.base and not isinstance(made, self.base):
+            raise InputError(f"{where} {name!r} returned {type(made).__name__}; it must return {self.base.__name__}.")
         return made
 
 
@@ -155,7 +155,7 @@ def call_with(
 def _signature(maker: Callable[..., object]) -> inspect.Signature:
     """Return a maker's signature, with annotations that were written as text evaluated."""
     try:
-        # Equinox's metaclass hides a constructor's signature.
+        # The signature that Equinox gives a class would keep them as text.
         signature = inspect.signature(maker.__init__ if isinstance(maker, type) else maker, eval_str=True)
     except NameError as error:
         raise InputError(f"The annotations of {_origin(maker)} cannot be read: {error}. Import it there.") from None
@@ -185,7 +185,7 @@ def _alternatives(annotation: object) -> tuple[object, ...]:
 
 def _registry_of(annotation: object) -> Registry | None:
     classes = [kind for kind in _alternatives(annotation) if isinstance(kind, type)]
-    return next((x for x in _registries for kind in classes if issubclass(kind, x.base)), None)
+    return next((x for x in _registries for kind in classes if x.base and issubclass(kind, x.base)), None)
 
 
 def _is_real(kind: object) -> bool:

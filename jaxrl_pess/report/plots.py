@@ -4,7 +4,9 @@ from typing import Any, NamedTuple
 
 import matplotlib
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 from matplotlib.ticker import PercentFormatter
 
 # Okabe and Ito's colours, which stay apart under colour blindness; markers keep them apart in grey.
@@ -16,7 +18,7 @@ class Line(NamedTuple):
     label: str
     """Lines with one label have one colour."""
     x: list[Any] | None
-    """None for a level that does not depend on it."""
+    """Numbers or labels; None for a level that does not depend on it."""
     y: np.ndarray
     low: np.ndarray
     high: np.ndarray
@@ -78,7 +80,7 @@ def _look(line: Line, labels: list[str]) -> dict[str, Any]:
     return {"color": colour, "marker": marker, "ms": 3 if line.style else 5, "ls": _STYLES[line.style % len(_STYLES)]}
 
 
-def _finish(axes: Any, panel: Panel, xlabel: str, log_y: bool) -> None:
+def _finish(axes: Axes, panel: Panel, xlabel: str, log_y: bool) -> None:
     places = sorted({x for line in panel.lines for x in line.x or []})
     if places and not isinstance(places[0], str):
         if places[0] > 0 and places[-1] >= 10 * places[0]:
@@ -102,5 +104,5 @@ def _finish(axes: Any, panel: Panel, xlabel: str, log_y: bool) -> None:
     axes.spines[["top", "right"]].set_visible(False)
 
 
-def _plain(text: Any) -> None:
+def _plain(text: Text) -> None:
     text.set_parse_math(False)  # a label is the user's text, dollar signs and all

@@ -3,17 +3,20 @@
 import os
 import tempfile
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
 
-from jaxrl_pess.study import budget, outputs, plot_settings, spec
-from jaxrl_pess.study.axes import Axes, plan_of
-from jaxrl_pess.study.cluster import OnCluster
-from jaxrl_pess.study.direction import Better
-from jaxrl_pess.study.plan import Plan, axes_of
-from jaxrl_pess.study.results import Results
-from jaxrl_pess.study.schedule import Here, Schedule
-from jaxrl_pess.study.store import opened
+from jaxrl_pess.study import spec
+from jaxrl_pess.study.results import plot_settings
+from jaxrl_pess.study.results.cells import Record, axes_of
+from jaxrl_pess.study.results.loading import Results
+from jaxrl_pess.study.results.plot_settings import Better
+from jaxrl_pess.study.run import budget, outputs
+from jaxrl_pess.study.run.cluster import on_cluster
+from jaxrl_pess.study.run.plan import Plan
+from jaxrl_pess.study.run.schedule import Schedule, compute
+from jaxrl_pess.study.run.store import opened
+from jaxrl_pess.study.spec.axes import Axes, plan_of
 
 
 class Study:
@@ -37,14 +40,14 @@ class Study:
 
     def __init__(
         self,
-        trial: Callable[..., Any],
+        trial: Callable[..., object],
         axes: Axes | None = None,
         *,
         replications: int,
         seed: int = 0,
         main: str | None = None,
         better: Better | None = None,
-        plot: dict[str, Any] | None = None,
+        plot: Record | None = None,
     ) -> None:
         self.plan = plan_of(trial, axes or {}, replications, seed, main, better, plot_settings.checked(plot))
 
@@ -59,7 +62,7 @@ class Study:
         self,
         folder: str | os.PathLike | None = None,
         *,
-        client: Any = None,
+        client: object = None,
         on_progress: Callable[[int, int], None] = lambda done, total: None,
     ) -> Results:
         """Compute whatever the folder lacks, and write the rows, summaries and report.
@@ -79,9 +82,11 @@ class Study:
             if schedule.rows_left:
                 budget.check_disk(plan, schedule.rows_left, path)
                 store.begin()
-                with Here(plan) if client is None else OnCluster(plan, client) as workers:
+                here = (compute(plan.groups[chunk.group], plan.seed, chunk, size) for chunk, size in schedule)
+                with nullcontext(here) if client is None else on_cluster(client, plan, schedule) as finished:
                     on_progress(plan.rows - schedule.rows_left, plan.rows)
-                    for done in schedule.run(workers):
+                    for done in finished:
+                        schedule.finish(done)
                         store.save(done.chunk, done.columns, done.device)
                         on_progress(plan.rows - schedule.rows_left, plan.rows)
             record = outputs.write_all(store)

@@ -8,7 +8,7 @@ import psutil
 
 from jaxrl_pess._batch.cores import core_count
 from jaxrl_pess.core.status import InputError
-from jaxrl_pess.study.plan import Plan
+from jaxrl_pess.study.run.plan import Plan
 
 # Roughly how many arrays of a trial's largest size are alive at once, and the bytes to summarise a row.
 _LIVE_ARRAYS, _SUMMARY_BYTES = 6, 40

@@ -1,7 +1,7 @@
 """The diagnostics that a spec can name. Each gives columns for the algorithms to which it applies."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,19 +16,21 @@ from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.module import replace
 from jaxrl_pess.core.planning import occupancy, plan
+from jaxrl_pess.core.policy import Policy
 from jaxrl_pess.core.solution import Solution
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.models import KNR, Regulator, Tabular
+from jaxrl_pess.registry import Registry
 from jaxrl_pess.simulate.collect import collect
-from jaxrl_pess.study.loggers import Logger
-from jaxrl_pess.study.methods import Method
-from jaxrl_pess.study.worlds import World
+from jaxrl_pess.study.spec.behaviours import Behaviour
+from jaxrl_pess.study.spec.environments import Environment
+from jaxrl_pess.study.spec.learners import Learner
 
 _COMPARATOR_EPISODES = 500
 
 
 class Solved(NamedTuple):
-    method: Method
+    learner: Learner
     data: Dataset
     solution: Solution
 
@@ -36,8 +38,8 @@ class Solved(NamedTuple):
 Measure = Callable[[Solved], dict[str, Array]]
 
 
-def _decomposition(world: World, logger: Logger) -> Measure:
-    mdp = world.mdp
+def _decomposition(environment: Environment) -> Measure:
+    mdp = environment.mdp
 
     def measure(trial: Solved) -> dict[str, Array]:
         if isinstance(trial.solution.policy, Mixture):
@@ -48,8 +50,8 @@ def _decomposition(world: World, logger: Logger) -> Measure:
     return measure
 
 
-def _quantifier(world: World, logger: Logger) -> Measure:
-    mdp = world.mdp
+def _quantifier(environment: Environment) -> Measure:
+    mdp = environment.mdp
 
     def measure(trial: Solved) -> dict[str, Array]:
         if trial.solution.penalty is None:
@@ -62,11 +64,11 @@ def _quantifier(world: World, logger: Logger) -> Measure:
     return measure
 
 
-def _smallest_beta(world: World, logger: Logger) -> Measure:
-    mdp = world.mdp
+def _smallest_beta(environment: Environment) -> Measure:
+    mdp = environment.mdp
 
     def measure(trial: Solved) -> dict[str, Array]:
-        algorithm = trial.method.algorithm
+        algorithm = trial.learner.algorithm
         if not isinstance(algorithm, PEVI | PaperPEVI) or not isinstance(algorithm.penalty, Elliptical):
             return {}
         beta = diagnostics.smallest_valid_beta(mdp, trial.data, lambda b: replace(algorithm, penalty=Elliptical(b)))
@@ -75,26 +77,24 @@ def _smallest_beta(world: World, logger: Logger) -> Measure:
     return measure
 
 
-def _coverage(world: World, logger: Logger, *, every_start: bool = False) -> Measure:
-    mdp = world.mdp
+def _coverage(environment: Environment, behaviour: Behaviour, every_start: bool = False) -> Measure:
+    mdp, features = environment.mdp, environment.features
 
     def measure(trial: Solved) -> dict[str, Array]:
         counts = diagnostics.log_counts(mdp.task, trial.data)
-        found = {
-            "sufficient_coverage": diagnostics.sufficient_coverage(mdp, counts, world.features, every_start=every_start)
-        }
-        if logger.policy is not None:
-            found["exploration"] = diagnostics.exploration(mdp, logger.policy, world.features)
+        found = {"sufficient_coverage": diagnostics.sufficient_coverage(mdp, counts, features, every_start=every_start)}
+        if isinstance(behaviour.policy, Policy):
+            found["exploration"] = diagnostics.exploration(mdp, behaviour.policy, features)
         return found
 
     return measure
 
 
-def _information(world: World, logger: Logger) -> Measure:
-    mdp = world.mdp
+def _information(environment: Environment, behaviour: Behaviour) -> Measure:
+    mdp = environment.mdp
 
     def measure(trial: Solved) -> dict[str, Array]:
-        algorithm = trial.method.algorithm
+        algorithm = trial.learner.algorithm
         if not isinstance(algorithm, PaperPEVI) or not isinstance(algorithm.penalty, Elliptical):
             return {}
         estimator, ridge, split = algorithm.estimator_for(mdp.task), algorithm.ridge, algorithm.splits(mdp.task)
@@ -108,30 +108,30 @@ def _information(world: World, logger: Logger) -> Measure:
             "effective_dimension": diagnostics.effective_dimension(mdp, width),
             "greedy_information_gain": diagnostics.maximal_information_gain(mdp.task, rows, estimator, ridge)[0],
         }
-        if logger.policy is not None:
-            width = diagnostics.widths(mdp.task, rows * occupancy(mdp, logger.policy), estimator, ridge)
+        if isinstance(behaviour.policy, Policy):
+            width = diagnostics.widths(mdp.task, rows * occupancy(mdp, behaviour.policy), estimator, ridge)
             found["population_effective_dimension"] = diagnostics.effective_dimension(mdp, width)
         return found
 
     return measure
 
 
-def _partial_coverage(world: World, logger: Logger) -> Measure:
+def _partial_coverage(environment: Environment) -> Measure:
     """Of the optimal policy by this log."""
-    env, model, key = world.env, world.model or Tabular(), jax.random.key(0)
-    if isinstance(env, MDP):
-        best: Any = diagnostics.visitation(env, plan(env).policy)
-    elif isinstance(env, Regulator):
-        best = collect(key, env, env.epsilon_optimal(0.0), _COMPARATOR_EPISODES)
+    problem, model, key = environment.problem, environment.model_class or Tabular(), jax.random.key(0)
+    if isinstance(problem, MDP):
+        best = diagnostics.visitation(problem, plan(problem).policy)
+    elif isinstance(problem, Regulator):
+        best = collect(key, problem, problem.epsilon_optimal(0.0), _COMPARATOR_EPISODES)
     else:
         raise InputError("it needs an environment with finitely many states, or knr or gp.")
-    features = model.features if isinstance(model, KNR) else world.features
+    features = model.features if isinstance(model, KNR) else environment.features
 
     def measure(trial: Solved) -> dict[str, Array]:
-        value, is_exact = diagnostics.concentrability(key, model, env, best, trial.data)
+        value, is_exact = diagnostics.concentrability(key, model, problem, best, trial.data)
         found = {"concentrability" if is_exact else "concentrability_at_least": value}
-        if isinstance(env, MDP):
-            logged = Tabular().fit(env.task, trial.data).coverage[0]
+        if not isinstance(best, Dataset):
+            logged = Tabular().fit(problem.task, trial.data).coverage[0]
             found["density_ratio"] = diagnostics.density_ratio(best, logged / logged.sum())
         if features is not None:
             found["relative_condition_number"] = diagnostics.relative_condition_number(features, best, trial.data)
@@ -140,10 +140,10 @@ def _partial_coverage(world: World, logger: Logger) -> Measure:
     return measure
 
 
-def _lower_bound(world: World, logger: Logger) -> Measure:
-    if not world.is_hard_instance:
+def _lower_bound(environment: Environment) -> Measure:
+    if not environment.is_hard_instance:
         raise InputError("it is only for the hard-instance environment.")
-    return jax.tree_util.Partial(_two_points, world.mdp)
+    return jax.tree_util.Partial(_two_points, environment.mdp)
 
 
 def _two_points(mdp: MDP, trial: Solved) -> dict[str, Array]:
@@ -158,12 +158,17 @@ def _two_points(mdp: MDP, trial: Solved) -> dict[str, Array]:
     return {"two_point_bound": jnp.where(pulls[2:].sum() == 0, bound, jnp.nan)}
 
 
-DIAGNOSTICS: dict[str, Callable[..., Measure]] = {
-    "decomposition": _decomposition,
-    "quantifier": _quantifier,
-    "smallest-beta": _smallest_beta,
-    "coverage": _coverage,
-    "information": _information,
-    "partial-coverage": _partial_coverage,
-    "lower-bound": _lower_bound,
-}
+MEASURES: Registry[Measure] = Registry(
+    "diagnostic",
+    None,
+    {
+        "decomposition": _decomposition,
+        "quantifier": _quantifier,
+        "smallest-beta": _smallest_beta,
+        "coverage": _coverage,
+        "information": _information,
+        "partial-coverage": _partial_coverage,
+        "lower-bound": _lower_bound,
+    },
+)
+"""Build these with `environment=` and `behaviour=`."""

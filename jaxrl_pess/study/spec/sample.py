@@ -1,32 +1,32 @@
 """One simulated log as the columns of a table."""
 
-from typing import Any
-
 import jax
 import numpy as np
 
+from jaxrl_pess._backend.types import Numbers
 from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.policy import for_task
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.ops import keys
-from jaxrl_pess.study.loggers import Logger
-from jaxrl_pess.study.worlds import World
+from jaxrl_pess.study.spec.behaviours import Behaviour
+from jaxrl_pess.study.spec.environments import Problem
 
 FORMAT_VERSION = 1
 
 
-def log_columns(seed: int, world: World, logger: Logger, episodes: int) -> dict[str, Any]:
+def log_columns(seed: int, problem: Problem, behaviour: Behaviour, episodes: int) -> dict[str, Numbers]:
     """Return the log of replication 0, with the probability of each logged action."""
+    assert behaviour.policy is not None
     # Waiting turns a lack of memory into an exception. Copying an array that was never made aborts the process.
-    env, data = world.env, jax.device_get(jax.block_until_ready(logger.draw(keys(seed, 1)[0], episodes)))
+    data = jax.device_get(jax.block_until_ready(behaviour.draw(keys(seed, 1)[0], episodes=episodes)))
     episode, step = rows = np.nonzero(np.asarray(data.row_weight))
     state, action, next_state = data.state[rows], data.action[rows], data.next_state[rows]
     ended = np.zeros(len(step), bool) if data.terminated is None else data.terminated[rows]
-    if isinstance(env, MDP):
-        table = np.asarray(for_task(logger.policy, env.task)[0].table)
+    if isinstance(problem, MDP):
+        table = np.asarray(for_task(behaviour.policy, problem.task)[0].table)
         propensity = table[step % len(table), state, action]
     else:
-        propensity = np.asarray(jax.vmap(logger.policy)(step, state))[np.arange(len(step)), action]
+        propensity = np.asarray(jax.vmap(behaviour.policy)(step, state))[np.arange(len(step)), action]
     if not all(np.isfinite(x).all() for x in (state, next_state, data.reward[rows], propensity)):
         raise InputError(
             "The simulation gave numbers that are not finite: a setting is too extreme, or the environment leaves "
@@ -44,7 +44,7 @@ def log_columns(seed: int, world: World, logger: Logger, episodes: int) -> dict[
         "reward": data.reward[rows],
         **named("next_state", next_state),
         "terminated": ended,
-        "truncated": ~ended & (step == env.task.horizon - 1),
+        "truncated": ~ended & (step == problem.task.horizon - 1),
         "propensity": propensity,
         "format_version": np.full(len(step), FORMAT_VERSION, np.int8),
     }

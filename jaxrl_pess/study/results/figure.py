@@ -2,16 +2,16 @@
 
 import itertools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from jaxrl_pess.report.plots import Line, Panel, draw
-from jaxrl_pess.study import plot_settings
-from jaxrl_pess.study.direction import Better, shown_tails, usual_direction
-from jaxrl_pess.study.results import Results
-from jaxrl_pess.study.summary import Row, coordinates, grouped, label_of, slope_weights
+from jaxrl_pess.study.results import plot_settings
+from jaxrl_pess.study.results.cells import Cell, Record, axes_of, cells_of, coordinates, grouped, label_of
+from jaxrl_pess.study.results.plot_settings import Better, shown_tails, usual_direction
+from jaxrl_pess.study.results.summary import slope_weights
 
 _MOST_SERIES, _MOST_PANELS = 10, 12
 SHARES = {
@@ -39,21 +39,22 @@ class _Roles(NamedTuple):
         return (self.better if measure == self.main else usual_direction(measure)) == "higher"
 
 
-def figure_of(results: Results, settings: dict[str, Any]) -> Figure:
-    measures, main, rows = results.record["summarised"], results.record["main"], _flat_rows(results)
-    plot = plot_settings.resolved(plot_settings.checked(settings), results.axes, measures, results.better)
-    x, split, log_y = (
-        plot.get("x", next(iter(numeric_axes(results)), None)),
-        plot.get("panels"),
-        bool(plot.get("log_y")),
+def figure_of(record: Record, settings: Record) -> Figure:
+    cells, measures, main, better = cells_of(record), record["summarised"], record["main"], record["better"]
+    axes = axes_of(cells)
+    rows, plot = (
+        _flat_rows(record, axes),
+        plot_settings.resolved(plot_settings.checked(settings), axes, measures, better),
     )
-    series = [axis for axis in _varying(rows, results.axes) if axis not in (x, split, plot.get("worst_over"))]
+    x = plot.get("x", next(iter(numeric_axes(cells)), None))
+    split, log_y = plot.get("panels", ""), bool(plot.get("log_y"))
+    series = [axis for axis in _varying(rows, axes) if axis not in (x, split, plot.get("worst_over"))]
     if x is None:  # with no number to run along, the cells stand side by side
-        rows, x, series = [row | {"cell": label_of(row, results.axes) or "all"} for row in rows], "cell", []
-    roles = _Roles(x, series, main, log_y, shows_logger=not log_y and "worst_over" not in plot, better=results.better)
+        rows, x, series = [row | {"cell": label_of(row, axes) or "all"} for row in rows], "cell", []
+    roles = _Roles(x, series, main, log_y, shows_logger=not log_y and "worst_over" not in plot, better=better)
 
     risk = [["worse_than_logger"]] if "worse_than_logger" in measures else []
-    shown = plot.get("y", [[main], shown_tails(results.better), *risk])
+    shown: list[list[str]] = plot.get("y", [[main], shown_tails(better), *risk])
     ylabel = _title(shown[0], main) if split and len(shown) == 1 else ""
     panels = []
     for part, names in itertools.product(grouped(rows, lambda row: row.get(split)).values(), shown):
@@ -62,7 +63,7 @@ def figure_of(results: Results, settings: dict[str, Any]) -> Figure:
     return draw(panels[:_MOST_PANELS], in_words(x), ylabel, log_y)
 
 
-def _panel_lines(rows: list[Row], names: list[str], roles: _Roles) -> list[Line]:
+def _panel_lines(rows: list[Record], names: list[str], roles: _Roles) -> list[Line]:
     lines = [line for style, name in enumerate(names) for line in _measure_lines(rows, name, style, roles)]
     if roles.log_y and roles.x == "episodes" and names[0] == roles.main:
         return list(map(_with_slope, lines))
@@ -71,7 +72,7 @@ def _panel_lines(rows: list[Row], names: list[str], roles: _Roles) -> list[Line]
     return lines
 
 
-def _measure_lines(rows: list[Row], name: str, style: int, roles: _Roles) -> list[Line]:
+def _measure_lines(rows: list[Record], name: str, style: int, roles: _Roles) -> list[Line]:
     """Return a line for each series, or for an even sample of them. A panel's first measure has style 0."""
     every = list(grouped(rows, lambda row: coordinates(row, roles.series)).values())
     sample = [every[index] for index in np.unique(np.linspace(0, len(every) - 1, _MOST_SERIES).round().astype(int))]
@@ -84,28 +85,30 @@ def _measure_lines(rows: list[Row], name: str, style: int, roles: _Roles) -> lis
     return [line._replace(meaning=in_words(name)) for line in lines]
 
 
-def numeric_axes(results: Results) -> list[str]:
+def numeric_axes(cells: list[Cell]) -> list[str]:
     """Return the axes that a picture can run along, those with several values and then `episodes` first."""
-    values = {axis: {cell.get(axis) for cell in results.cells} - {None} for axis in results.axes}
+    values = {axis: {cell.get(axis) for cell in cells} - {None} for axis in axes_of(cells)}
     numeric = [axis for axis, seen in values.items() if {type(x) for x in seen} <= {int, float} and seen]
     return sorted([x for x in numeric if len(values[x]) > 1], key=lambda axis: axis != "episodes") or numeric[:1]
 
 
-def _varying(rows: list[Row], axes: list[str]) -> list[str]:
+def _varying(rows: list[Record], axes: list[str]) -> list[str]:
     return [axis for axis in axes if axis == "algorithm" or len({row.get(axis) for row in rows}) > 1]
 
 
-def _flat_rows(results: Results) -> list[Row]:
+def _flat_rows(record: Record, axes: list[str]) -> list[Record]:
     """Return a row for each cell, with every statistic of every measure."""
-    rows = {coordinates(row, results.axes): dict(row) for row in results.summary}
-    for row in results.record["measures"]:
+    rows = {coordinates(row, axes): dict(row) for row in record["summary"]}
+    for row in record["measures"]:
         name = row["measure"]
         statistics = {name + x.removeprefix("mean"): row[x] for x in ("mean", "mean_low", "mean_high")}
-        rows[coordinates(row, results.axes)] |= statistics | {f"{name}_percentile_95": row["percentile_95"]}
+        rows[coordinates(row, axes)] |= statistics | {f"{name}_percentile_95": row["percentile_95"]}
     return list(rows.values())
 
 
-def _line(rows: list[Row], x: str, name: str, label: str, style: int, worst: Callable[..., Row] = max) -> list[Line]:
+def _line(
+    rows: list[Record], x: str, name: str, label: str, style: int, worst: Callable[..., Record] = max
+) -> list[Line]:
     """Return the line of one series, if it has any values. Where several cells share a place, the worst is shown."""
     known = grouped([row for row in rows if row.get(name) is not None], lambda row: row.get(x))
     if not known:
@@ -126,7 +129,7 @@ def _with_slope(line: Line) -> Line:
     return line._replace(note=f"slope {slope_weights(np.array(line.x)[is_positive]) @ np.log(line.y[is_positive]):.2f}")
 
 
-def _logger(rows: list[Row], x: str) -> list[Line]:
+def _logger(rows: list[Record], x: str) -> list[Line]:
     """Return the logger's suboptimality, unless the series have different loggers."""
     gaps = [
         {x: row.get(x), "gap": row["optimal_value"] - row["behaviour_value"]}

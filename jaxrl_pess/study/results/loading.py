@@ -6,45 +6,53 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import duckdb
 import numpy as np
 
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.io import database as sql
-from jaxrl_pess.study.direction import Better
-from jaxrl_pess.study.integrity import damaged, file_checksum, record_checksum
-from jaxrl_pess.study.plan import Cell, axes_of
-from jaxrl_pess.study.store import MANIFEST, read_chunks, read_manifest
+from jaxrl_pess.study.results.cells import Cell, Record, axes_of, cells_of
+from jaxrl_pess.study.results.folder import (
+    MANIFEST,
+    ROWS,
+    damaged,
+    file_checksum,
+    read_chunks,
+    read_manifest,
+    record_checksum,
+)
+from jaxrl_pess.study.results.plot_settings import Better
 
-ROWS = "results.parquet"
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True)
 class Results:
     folder: Path
-    record: dict[str, Any] = field(repr=False)
+    record: Record = field(repr=False)
     """What `study.json` holds: the manifest, and the lists `summary`, `measures`, `paired` and `slopes`."""
-    _temporary_folder: Any = field(default=None, repr=False)
+    _temporary_folder: object = field(default=None, repr=False)
     """Held so that the folder lasts as long as the results."""
 
     @cached_property
     def cells(self) -> list[Cell]:
-        return [cell for group in self.record["groups"] for cell in group["cells"]]
+        return cells_of(self.record)
 
     @cached_property
     def axes(self) -> list[str]:
         return axes_of(self.cells)
 
     @property
-    def summary(self) -> list[dict[str, Any]]:
+    def summary(self) -> list[Record]:
         return self.record["summary"]
 
     @property
     def better(self) -> Better | None:
         """Which values of the main measure the summary takes to be better, if it is known."""
-        return self.record.get("better", "lower")
+        return self.record["better"]
 
     def frame(self, kind: Literal["pandas", "polars", "arrow"] = "pandas") -> Any:
         """Return a row for each replication and cell, in a package that you have installed."""
@@ -66,11 +74,11 @@ class Results:
             [part.reshape(count, -1).T for part in np.split(flat, count * np.cumsum(sizes[:-1], dtype=int))]
         )
 
-    def plot(self, **settings: Any) -> Any:
+    def plot(self, **settings: object) -> "Figure":
         """Return a Matplotlib figure. The options are those of a spec's `plot`."""
-        from jaxrl_pess.study.figure import figure_of  # Matplotlib is slow to import
+        from jaxrl_pess.study.results.figure import figure_of  # Matplotlib is slow to import
 
-        return figure_of(self, settings)
+        return figure_of(self.record, settings)
 
     def _connect(self) -> AbstractContextManager[sql.Database]:
         if not (self.folder / ROWS).is_file() or self._has_changed(ROWS):
@@ -109,9 +117,9 @@ def load_study(folder: str | os.PathLike) -> Results:
         raise damaged(path / MANIFEST)
     if not record.get("complete"):
         raise InputError(f"The study in {folder} has not finished. Run it again to resume.")
-    if not record.keys() >= {"groups", "main", "summarised", "summary", "measures"}:
+    if not record.keys() >= {"main", "summary", "measures"}:
         raise damaged(path / MANIFEST)
-    results = Results(path, record)
+    results = Results(path, {"better": "lower"} | record)  # as version 0.1 took for granted
     changed = list(filter(results._has_changed, record.get("files", {})))
     if ROWS in changed or ("files" not in record and (path / ROWS).exists() and not results._agrees_with_chunks()):
         raise damaged(path / ROWS)

@@ -1,11 +1,8 @@
 """Plan a study of any trial function, over every combination of some axes."""
 
-import hashlib
 import itertools
 import math
-import re
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,21 +11,23 @@ from jaxtyping import Array
 
 from jaxrl_pess.core.module import Module, field
 from jaxrl_pess.core.status import InputError
-from jaxrl_pess.study.alike import Alike, sorted_by_shape
-from jaxrl_pess.study.direction import Better, usual_direction
-from jaxrl_pess.study.plan import FLAGS, Group, Plan, check_size
+from jaxrl_pess.study.results.cells import Record
+from jaxrl_pess.study.results.plot_settings import Better, usual_direction
+from jaxrl_pess.study.run.plan import FLAGS, Group, Plan, check_size, digest
+from jaxrl_pess.study.spec.stacks import Stack, stack_by_shape
 
-Axes = Mapping[str, Iterable[Any] | Mapping[str, Any]]
+Axes = Mapping[str, Iterable[object] | Mapping[str, object]]
+Label = str | int | float | None
 _RESERVED = {"replication", "cell", "replications", "failures", "format_version", "measure", "mean"}
 
 
 class _Swept(Module):
-    function: Callable[..., Any] = field(static=True)
+    function: Callable[..., object] = field(static=True)
     names: tuple[str, ...] = field(static=True)
-    values: tuple[Alike, ...]
+    values: tuple[Stack[object], ...]
 
     def __call__(self, key: Array) -> dict[str, Array]:
-        def given(chosen: tuple[Any, ...]) -> dict[str, Array]:
+        def given(chosen: tuple[object, ...]) -> dict[str, Array]:
             if len(chosen) < len(self.names):
                 return self.values[len(chosen)].map(lambda value: given((*chosen, value)))
             return _measures(self.function(key, **dict(zip(self.names, chosen, strict=True))), self.names)
@@ -37,26 +36,26 @@ class _Swept(Module):
 
 
 def plan_of(
-    trial: Callable[..., Any],
+    trial: Callable[..., object],
     axes: Axes,
     replications: int,
     seed: int,
     main: str | None,
     better: Better | None,
-    plot: dict[str, Any],
+    plot: Record,
 ) -> Plan:
     if better not in ("higher", "lower", None):
         raise InputError(f'better is {better!r}; give "higher" or "lower".')
     labelled = {name: _labelled(name, values) for name, values in axes.items()}
     check_size(seed, replications, math.prod(map(len, labelled.values())))
     sets = [
-        [([list(values)[index] for index in indices], alike) for indices, alike in sorted_by_shape([*values.values()])]
+        [([list(values)[index] for index in indices], stack) for indices, stack in stack_by_shape([*values.values()])]
         for values in labelled.values()
     ]
     groups = []
     for chosen in itertools.product(*sets):
         cells = [dict(zip(axes, labels, strict=True)) for labels in itertools.product(*(x for x, _ in chosen))]
-        groups.append(Group(cells, _Swept(trial, tuple(axes), tuple(alike for _, alike in chosen)), {}))
+        groups.append(Group(cells, _Swept(trial, tuple(axes), tuple(stack for _, stack in chosen)), {}))
 
     measures = [name for group in groups for name in group.measures if name not in FLAGS]
     main = main or ("suboptimality" if "suboptimality" in measures else next(iter(measures), "ok"))
@@ -65,19 +64,18 @@ def plan_of(
     # A bare number is called "value" here, which says nothing of what it is.
     if better is None and (main != "value" or _names_its_measures(trial, labelled)):
         better = usual_direction(main)
-    identity = {"seed": seed, "axes": [[name, *values] for name, values in labelled.items()]}
-    identity["trial"] = _digest(groups)
+    identity = {"seed": seed, "axes": [[name, *values] for name, values in labelled.items()], "trial": digest(groups)}
     name = getattr(trial, "__name__", "trial")
     return Plan(name, seed, replications, groups, identity, list(axes)[-1:], main, plot=plot, better=better)
 
 
-def _names_its_measures(trial: Callable[..., Any], labelled: dict[str, dict[Any, Any]]) -> bool:
+def _names_its_measures(trial: Callable[..., object], labelled: dict[str, dict[Label, object]]) -> bool:
     cell = {name: next(iter(values.values())) for name, values in labelled.items()}
     cell = jax.tree.map(lambda x: jnp.asarray(x) if isinstance(x, float | np.ndarray) else x, cell)
     return not isinstance(jax.eval_shape(lambda key: trial(key, **cell), jax.random.key(0)), jax.ShapeDtypeStruct)
 
 
-def _labelled(name: str, values: Any) -> dict[Any, Any]:
+def _labelled(name: str, values: Iterable[object]) -> dict[Label, object]:
     if isinstance(values, np.ndarray | jax.Array):
         values = values.tolist()
     values = values if isinstance(values, Mapping) else [values] if np.isscalar(values) else list(values)
@@ -85,7 +83,7 @@ def _labelled(name: str, values: Any) -> dict[Any, Any]:
     labelled = {}
     for label, value in pairs:
         label, value = (x.item() if isinstance(x, np.generic) else x for x in (label, value))
-        if not isinstance(label, str | int | float | None) or label in labelled or name in _RESERVED:
+        if not isinstance(label, Label) or label in labelled or name in _RESERVED:
             raise InputError(
                 f"Axis {name!r} needs distinct numbers or words, or a dict from such labels to any values; "
                 f"and a name other than {', '.join(sorted(_RESERVED))}."
@@ -96,10 +94,10 @@ def _labelled(name: str, values: Any) -> dict[Any, Any]:
     return {label: float(x) if is_real and type(x) is int else x for label, x in labelled.items()}
 
 
-def _measures(result: Any, axes: tuple[str, ...]) -> dict[str, Array]:
-    found = (
-        result._asdict() if hasattr(result, "_asdict") else result if isinstance(result, dict) else {"value": result}
-    )
+def _measures(result: object, axes: tuple[str, ...]) -> dict[str, Array]:
+    if isinstance(result, tuple) and (fields := getattr(result, "_fields", None)):
+        result = dict(zip(fields, result, strict=True))
+    found = result if isinstance(result, dict) else {"value": result}
     for name, value in found.items():
         if not jnp.isscalar(value) or name in (*axes, *_RESERVED):
             raise InputError(
@@ -107,29 +105,3 @@ def _measures(result: Any, axes: tuple[str, ...]) -> dict[str, Array]:
                 f"and unlike {', '.join(sorted(_RESERVED))}."
             )
     return {name: jnp.asarray(value) for name, value in found.items()}
-
-
-def _digest(groups: list[Group]) -> str:
-    """Hash what the trials compute and every array that they use, so that an edit to the code is noticed."""
-    digest = hashlib.sha256()
-
-    def add_arrays(arrays: Iterable[Any]) -> None:
-        for array in arrays:
-            is_key = jnp.issubdtype(getattr(array, "dtype", float), jax.dtypes.prng_key)
-            digest.update(np.asarray(jax.random.key_data(array) if is_key else array).tobytes())
-
-    def add_constants(program: Any) -> None:
-        add_arrays(getattr(program, "consts", ()))
-        for equation in program.eqns:
-            add_arrays(atom.val for atom in equation.invars if hasattr(atom, "val"))
-            for inner in jax.tree.leaves(dict(equation.params)):
-                if hasattr(inner, "eqns"):
-                    add_constants(inner)
-
-    for traced in (group.footprint().traced for group in groups):
-        # Only the operations and their types: the text of a jaxpr also has addresses and paths.
-        digest.update(re.sub(r" at 0x\w+| at /\S+", "", str(traced.jaxpr)).encode())
-        digest.update(str(list(traced.out_info)).encode())
-        add_constants(traced.jaxpr)
-    add_arrays(jax.tree.leaves([group.trial for group in groups]))
-    return digest.hexdigest()

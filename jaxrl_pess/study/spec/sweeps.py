@@ -2,12 +2,13 @@
 
 import itertools
 import math
-from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from jaxrl_pess.core.status import InputError
-from jaxrl_pess.study.plan import MOST_CELLS
-from jaxrl_pess.study.settings import Part, one_of, plain, take
+from jaxrl_pess.registry import Entry, Registry
+from jaxrl_pess.registry.spelling import one_of, plain, take
+from jaxrl_pess.study.results.cells import Cell
+from jaxrl_pess.study.run.plan import MOST_CELLS
 
 SettingPath = tuple[str, ...]
 
@@ -17,20 +18,25 @@ _LISTS, _AS_GIVEN = ("means", "shares"), ("probabilities", "options")
 
 class Variant(NamedTuple):
     entry: Any
-    swept: dict[SettingPath, Any]
+    swept: dict[SettingPath, object]
     """The value of each setting that was a list, by its path."""
 
+    def cell(self, columns: dict[SettingPath, str]) -> Cell:
+        return {columns[path]: value for path, value in self.swept.items()}
 
-def labelled_variants(axis: str, entries: list[Part], choices: Collection[str], *, is_axis: bool) -> list[Variant]:
-    """Return every variant of some entries, with the paths of its swept settings under `axis`."""
-    found, seen = [], set()
+
+def labelled_variants(registry: Registry, entries: list[Entry], *, is_axis: bool) -> list[Variant]:
+    """Return every variant of some entries, with the paths of its swept settings under the registry's noun."""
+    axis, found, seen = registry.noun, [], set()
     for entry in entries:
         label, settings = take(entry, "label")
         names = take(settings, "name")[0]
         for variant in _variants(settings):
             name, swept = take(variant.entry, "name")[0], {(axis, *path): x for path, x in variant.swept.items()}
             if is_axis or isinstance(names, list):
-                spelled = {"name": name and one_of(name, choices, f"{axis} cannot be")} | take(settings, "name")[1]
+                spelled = {"name": name and one_of(name, registry.names, f"{axis} cannot be")} | take(settings, "name")[
+                    1
+                ]
                 swept = {(axis,): describe(spelled) if label is None else str(label)} | swept
                 swept.pop((axis, "name"), None)
             if (key := frozenset(swept.items())) in seen:
@@ -43,7 +49,7 @@ def labelled_variants(axis: str, entries: list[Part], choices: Collection[str], 
     return found
 
 
-def _variants(entry: Part) -> list[Variant]:
+def _variants(entry: Entry) -> list[Variant]:
     options = [_options(plain(key), value) for key, value in entry.items()]
     if not 1 <= (count := math.prod(map(len, options))) <= MOST_CELLS:
         raise InputError(f"the lists of {describe(entry)} give {count:,} cells; give from 1 to {MOST_CELLS:,}.")
@@ -56,7 +62,7 @@ def _variants(entry: Part) -> list[Variant]:
     ]
 
 
-def _options(key: str, value: Any) -> list[Variant]:
+def _options(key: str, value: object) -> list[Variant]:
     if key in _AS_GIVEN or not isinstance(value, list | dict):
         return [Variant(value, {})]
     if isinstance(value, dict):
@@ -71,7 +77,7 @@ def _options(key: str, value: Any) -> list[Variant]:
     ]
 
 
-def describe(value: Any) -> str:
+def describe(value: object) -> str:
     """Name an entry by its settings, less those that it sweeps."""
     if not isinstance(value, dict):
         return str(value).lower()

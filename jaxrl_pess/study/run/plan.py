@@ -1,22 +1,23 @@
 """What a study is to compute, however it was written down."""
 
+import hashlib
+import re
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 from jaxtyping import Array
 
 from jaxrl_pess._batch.batch import Footprint, batch, footprint
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.ops.random.bits import key_of
-from jaxrl_pess.study.direction import Better
-
-Cell = dict[str, Any]
-"""The value of each axis, as text or a number. An axis that does not apply is left out."""
-Columns = dict[str, np.ndarray]
-"""Each measure, by replication and cell."""
+from jaxrl_pess.study.results.cells import Cell, Record
+from jaxrl_pess.study.results.folder import Columns
+from jaxrl_pess.study.results.plot_settings import Better
 
 FLAGS = ("ok", "status")
 """The measures that say whether a replication failed, and are neither summarised nor plotted."""
@@ -27,16 +28,16 @@ class Group(NamedTuple):
     """Cells that one call computes together."""
 
     cells: list[Cell]
-    trial: Any
+    trial: Callable[[Array], dict[str, Array]]
     """A pytree that maps a key to measures, each with an entry for every cell. Trials of one shape compile once."""
-    facts: dict[str, Any]
+    facts: Record
     """What is the same in every replication, such as the optimal value."""
 
     def footprint(self) -> Footprint:
         return footprint(_replicate, np.uint32(0), np.uint32(0), self.trial)
 
     @property
-    def measures(self) -> dict[str, Any]:
+    def measures(self) -> dict[str, jax.ShapeDtypeStruct]:
         """The shape and type of each measure. Tracing for them finds what cannot run, before anything has."""
         return self.footprint().traced.out_info
 
@@ -48,17 +49,8 @@ class Group(NamedTuple):
         )
 
 
-def _replicate(number: Array, seed: Array, trial: Any) -> dict[str, Array]:
+def _replicate(number: Array, seed: Array, trial: Callable[[Array], dict[str, Array]]) -> dict[str, Array]:
     return trial(key_of(seed, number))
-
-
-def side_by_side(parts: list[dict[str, Array]]) -> dict[str, Array]:
-    """Join the measures of several sets of cells. One that a set lacks is NaN there."""
-    blanks = [jnp.full(len(next(iter(part.values()))), jnp.nan) for part in parts]
-    return {
-        name: jnp.concatenate([part.get(name, blank) for part, blank in zip(parts, blanks, strict=True)])
-        for name in dict.fromkeys(name for part in parts for name in part)
-    }
 
 
 @dataclass(frozen=True)
@@ -67,14 +59,14 @@ class Plan:
     seed: int
     replications: int
     groups: list[Group]
-    identity: dict[str, Any]
+    identity: Record
     """All that decides the rows, as JSON. Results are extended only if it is the same."""
     compared: list[str]
-    """The axes that tell methods apart. Cells that differ in these alone are compared in pairs."""
+    """The axes that tell algorithms apart. Cells that differ in these alone are compared in pairs."""
     main: str
     """The measure that the summary is about."""
     text: str = ""
-    plot: dict[str, Any] = field(default_factory=dict)
+    plot: Record = field(default_factory=dict)
     better: Better | None = "lower"
     """Which values of the main measure are, if that is known."""
 
@@ -96,10 +88,6 @@ class Plan:
         return [name for name in self.measures if name not in FLAGS]
 
 
-def axes_of(cells: list[Cell]) -> list[str]:
-    return list(dict.fromkeys(axis for cell in cells for axis in cell))
-
-
 def check_size(seed: int, replications: int, cells: int) -> None:
     if not 0 <= seed < 2**32:
         raise InputError(f"seed is {seed}; choose one from 0 to {2**32 - 1}.")
@@ -107,3 +95,31 @@ def check_size(seed: int, replications: int, cells: int) -> None:
         raise InputError(f"replications is {replications:,}; give from 1 to the limit of {MOST_REPLICATIONS:,}.")
     if not 1 <= cells <= MOST_CELLS:
         raise InputError(f"the study has {cells:,} cells; give from 1 to the limit of {MOST_CELLS:,}.")
+
+
+def digest(groups: list[Group]) -> str:
+    """Hash what the trials compute and every array that they use, so that an edit to the code is noticed."""
+    found = hashlib.sha256()
+    for traced in (group.footprint().traced for group in groups):
+        # Only the operations and their types: the text of a jaxpr also has addresses and paths.
+        found.update(re.sub(r" at 0x\w+| at /\S+", "", str(traced.jaxpr)).encode())
+        found.update(str(list(traced.out_info)).encode())
+        for array in _constants(traced.jaxpr):
+            found.update(_bytes_of(array))
+    for array in jax.tree.leaves([group.trial for group in groups]):
+        found.update(_bytes_of(array))
+    return found.hexdigest()
+
+
+def _constants(program: Jaxpr | ClosedJaxpr) -> Iterator[Array]:
+    yield from getattr(program, "consts", ())
+    for equation in program.eqns:
+        yield from (atom.val for atom in equation.invars if isinstance(atom, Literal))
+        for inner in jax.tree.leaves(dict(equation.params)):
+            if isinstance(inner, Jaxpr | ClosedJaxpr):
+                yield from _constants(inner)
+
+
+def _bytes_of(array: Array) -> bytes:
+    is_key = jnp.issubdtype(getattr(array, "dtype", float), jax.dtypes.prng_key)
+    return np.asarray(jax.random.key_data(array) if is_key else array).tobytes()

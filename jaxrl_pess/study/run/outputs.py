@@ -1,37 +1,37 @@
 """Turn a study's chunks into its rows, tables and report."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.io import database as sql
 from jaxrl_pess.io.saving.output import copy, new_file, write_records
-from jaxrl_pess.study.integrity import file_checksum
-from jaxrl_pess.study.plan import Plan, axes_of
-from jaxrl_pess.study.results import ROWS, Results
-from jaxrl_pess.study.store import FORMAT_VERSION, Store, read_chunks
-from jaxrl_pess.study.summary import summarise
+from jaxrl_pess.study.results.cells import Record, axes_of
+from jaxrl_pess.study.results.folder import FORMAT_VERSION, ROWS, file_checksum, read_chunks
+from jaxrl_pess.study.results.loading import Results
+from jaxrl_pess.study.results.summary import summarise
+from jaxrl_pess.study.run.plan import Plan
+from jaxrl_pess.study.run.store import Store
 
 _TABLES = ("summary", "measures", "paired", "slopes")
 
 
-def write_all(store: Store) -> dict[str, Any]:
+def write_all(store: Store) -> Record:
     """Each file appears whole, and the manifest says `complete` only once all have."""
-    from jaxrl_pess.study.page import write_report  # Matplotlib is slow to import
+    from jaxrl_pess.study.results.page import write_report  # Matplotlib is slow to import
 
     store.write_manifest()
     types = _measure_types(store.plan)
     with new_file(store.folder / ROWS, overwrite=True) as scratch:
         _write_rows(store, types, scratch)
     results = Results(store.folder, store.record)
-    store.record |= summarise(results, has_status="status" in types) | {"plot": store.plan.plot}
+    store.record |= summarise(store.record, results.values, has_status="status" in types) | {"plot": store.plan.plot}
     for name in _TABLES:
         if rows := [row | {"format_version": FORMAT_VERSION} for row in store.record[name]]:
             with new_file(store.folder / f"{name}.csv", overwrite=True) as scratch:
                 write_records(scratch, rows, first=results.axes)
-    write_report(results)
+    write_report(store.folder, store.record)
     written = (store.folder / name for name in (ROWS, *(f"{x}.csv" for x in _TABLES), "plot.png", "report.html"))
     store.record |= {"files": {path.name: file_checksum(path) for path in written if path.exists()}, "complete": True}
     store.write_manifest()

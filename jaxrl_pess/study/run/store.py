@@ -16,31 +16,26 @@ import numpy as np
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.io.saving.output import new_file, write_json
 from jaxrl_pess.io.saving.scratch import remove, sole_writer
-from jaxrl_pess.study.integrity import read_arrays, record_checksum
-from jaxrl_pess.study.plan import Columns, Plan
+from jaxrl_pess.study.results.cells import Record, cells_of
+from jaxrl_pess.study.results.folder import (
+    FORMAT_VERSION,
+    MANIFEST,
+    MEASURE,
+    Columns,
+    chunk_files,
+    read_arrays,
+    read_manifest,
+    record_checksum,
+)
+from jaxrl_pess.study.run.plan import Plan
+from jaxrl_pess.study.run.schedule import Chunk
 
-FORMAT_VERSION = 1
-MANIFEST, _LOCK = "study.json", ".lock"
-_MEASURE = "measure "
+_LOCK = ".lock"
 
 
 @cache
 def versions() -> dict[str, str]:
     return {name: version(name) for name in ("jaxrl-pess", "jax")}
-
-
-def read_manifest(folder: Path) -> dict[str, Any]:
-    try:
-        record = json.loads((folder / MANIFEST).read_text(encoding="utf-8"))
-        if record["format_version"] > FORMAT_VERSION:
-            raise InputError(f"{folder} has format {record['format_version']}, which is newer. Upgrade jaxrl-pess.")
-        return record | {name: record[name] for name in ("identity", "precision", "versions", "replications")}
-    except InputError:
-        raise
-    except (FileNotFoundError, NotADirectoryError):
-        raise InputError(f"{folder} holds no study: it has no {MANIFEST}.") from None
-    except (ValueError, KeyError, TypeError):
-        raise InputError(f"{folder / MANIFEST} is damaged. Restore it, or choose another --out.") from None
 
 
 def conflict(folder: Path, plan: Plan) -> str | None:
@@ -50,9 +45,13 @@ def conflict(folder: Path, plan: Plan) -> str | None:
         return None if is_free else "exists and is not an empty folder"
     old, new = read_manifest(folder), json.loads(json.dumps(plan.identity))
     if changed := [name for name in old["identity"] | new if old["identity"].get(name) != new.get(name)]:
-        return f"holds a study with other settings for: {', '.join(changed)}"
+        hint = " (its code, its arrays, or the version of a package that it calls)" * (changed == ["trial"])
+        return f"holds a study with other settings for: {', '.join(changed)}{hint}"
     if old["precision"] != str(jnp.result_type(float)):
         return f"holds this study in {old['precision']}, which JAX_ENABLE_X64 sets"
+    # A chunk has no labels, so in another order its numbers would be given to other cells.
+    if cells_of(old) != plan.cells or set(old["summarised"]) != set(plan.summarised):
+        return f"holds this study with other columns, as {old['versions']} wrote it"
     return None
 
 
@@ -75,23 +74,11 @@ def _is_scratch(path: Path) -> bool:
     return path.name == _LOCK or (path.name.startswith(f".{MANIFEST}") and path.suffix == ".partial")
 
 
-def read_chunks(folder: Path, group: int) -> Iterator[tuple[int, Columns]]:
-    """Yield each undamaged chunk of a group in order, with its first replication."""
-    for start, _, path in _chunks(folder, group):
-        if arrays := read_arrays(path):
-            yield start, {x.removeprefix(_MEASURE): arrays[x] for x in arrays if x.startswith(_MEASURE)}
-
-
-def _chunks(folder: Path, group: int) -> list[tuple[int, int, Path]]:
-    named = [(path.stem.split("-")[1:], path) for path in folder.glob(f"chunks/{group}-*.npz")]
-    return sorted((int(x[0]), int(x[1]), path) for x, path in named if len(x) == 2 and "".join(x).isdecimal())
-
-
 class Store:
     def __init__(self, folder: Path, plan: Plan) -> None:
         self.folder, self.plan = folder, plan
         self._old = read_manifest(folder) if (folder / MANIFEST).exists() else {}
-        self.record: dict[str, Any] = {
+        self.record: Record = {
             "format_version": FORMAT_VERSION,
             "study": plan.name,
             "spec": plan.text,
@@ -109,12 +96,12 @@ class Store:
             "groups": [{"cells": group.cells, **group.facts} for group in plan.groups],
         }
 
-    def missing(self) -> list[tuple[int, int, int]]:
-        """Return the group, start and stop of each run of replications still to do. Damaged chunks are set aside."""
+    def missing(self) -> list[Chunk]:
+        """Return each run of replications still to do. Damaged chunks are set aside."""
         gaps = []
         for group in range(len(self.plan.groups)):
             reached = 0
-            for start, stop, path in _chunks(self.folder, group):
+            for start, stop, path in chunk_files(self.folder, group):
                 if start < reached or not self._is_sound(path):
                     logging.getLogger("jaxrl_pess").warning(
                         "%r is damaged or foreign, and is computed again.", str(path)
@@ -129,7 +116,7 @@ class Store:
                     "Ask for at least as many, or choose another --out."
                 )
             gaps.append((group, reached, self.plan.replications))
-        return [(group, start, stop) for group, start, stop in gaps if start < stop]
+        return [Chunk(group, start, stop) for group, start, stop in gaps if start < stop]
 
     def begin(self) -> None:
         """Call this before adding rows."""
@@ -141,12 +128,12 @@ class Store:
         self.write_manifest()
         (self.folder / "chunks").mkdir(exist_ok=True)
 
-    def save(self, chunk: tuple[int, int, int], columns: Columns, device: str) -> None:
+    def save(self, chunk: Chunk, columns: Columns, device: str) -> None:
         if device not in (devices := self.record["device"].split("; ")):
             self.record["device"] = "; ".join(filter(None, [*devices, device]))
             self.write_manifest()
         path = self.folder / "chunks" / "{}-{}-{}.npz".format(*chunk)
-        arrays: Any = {_MEASURE + name: column for name, column in columns.items()}
+        arrays: Any = {MEASURE + name: column for name, column in columns.items()}
         with new_file(path) as scratch, scratch.open("wb") as file:
             np.savez(file, format_version=FORMAT_VERSION, owner=self._owner(path, arrays), **arrays)
 
@@ -162,4 +149,4 @@ class Store:
 
     def _is_sound(self, path: Path) -> bool:
         arrays = read_arrays(path) or {}
-        return str(arrays.get("owner")) == self._owner(path, [name for name in arrays if name.startswith(_MEASURE)])
+        return str(arrays.get("owner")) == self._owner(path, [name for name in arrays if name.startswith(MEASURE)])

@@ -1,28 +1,42 @@
-"""What a picture of a study is to show."""
+"""What a picture of a study is to show, and which end of a measure it is to call the worst."""
 
-from typing import Any
+from typing import Literal
 
 from jaxrl_pess.core.status import InputError
-from jaxrl_pess.study.direction import Better, shown_tails
-from jaxrl_pess.study.settings import call_with, one_of
+from jaxrl_pess.registry import call_with
+from jaxrl_pess.registry.spelling import one_of
+from jaxrl_pess.study.results.cells import Record
+
+Better = Literal["higher", "lower"]
 
 AXIS_SETTINGS = ("x", "panels", "worst_over")
 _SUFFIXES = ("", "_percentile_95")
+_HIGHER = ("value", "return", "reward", "estimate", "lower", "estimate_holds", "lower_holds", "valid_quantifier")
+_LOWER = ("suboptimality", "regret", "gap", "loss", "cost", "error", "worse_than_logger")
 
 
-def checked(plot: dict[str, Any] | None) -> dict[str, Any]:
+def usual_direction(measure: str) -> Better | None:
+    """Return the direction that a measure's name leaves in no doubt, if it does."""
+    return "higher" if measure.lower() in _HIGHER else "lower" if measure.lower() in _LOWER else None
+
+
+def shown_tails(better: Better | None) -> list[str]:
+    """Return the columns of a summary that describe the main measure's extremes."""
+    return ["worst_5_percent"] if better else ["lowest_5_percent", "highest_5_percent"]
+
+
+def checked(plot: Record | None) -> Record:
     """Return the settings of a `plot` that are given, each in its full form."""
     return call_with(_given, plot or {}, "plot")
 
 
 def _given(
-    *,
     x: str | None = None,
     y: list[list[str]] | None = None,
     panels: str | None = None,
     worst_over: str | None = None,
     log_y: bool | None = None,
-) -> dict[str, Any]:
+) -> Record:
     """The schema of a `plot`.
 
     Args:
@@ -37,12 +51,12 @@ def _given(
     return {name: value for name, value in given.items() if value is not None}
 
 
-def resolved(plot: dict[str, Any], axes: list[str], measures: list[str], better: Better | None) -> dict[str, Any]:
+def resolved(plot: Record, axes: list[str], measures: list[str], better: Better | None) -> Record:
     """Return `checked` settings with their names as the study spells them, or name the nearest."""
     shown = [*shown_tails(better), *(name + suffix for suffix in _SUFFIXES for name in measures)]
     if better is None and any("worst_5_percent" in names for names in plot.get("y", [])):
         raise InputError('plot: y cannot be the worst 5% until the study is given better="higher" or "lower".')
-    found: Any = {x: one_of(plot[x], axes, f"plot: {x} cannot be") for x in AXIS_SETTINGS if x in plot}
+    found: Record = {x: one_of(plot[x], axes, f"plot: {x} cannot be") for x in AXIS_SETTINGS if x in plot}
     if "y" in plot:
         found["y"] = [[one_of(name, shown, "plot: y cannot be") for name in names] for names in plot["y"]]
     return plot | found

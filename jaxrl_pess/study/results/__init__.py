@@ -1,0 +1,1 @@
+"""Read a study's folder, and summarise and draw what it holds."""
