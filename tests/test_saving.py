@@ -1,18 +1,29 @@
+import ast
 import json
 from pathlib import Path
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from stored import own_parts
 
 import jaxrl_pess as jp
-from jaxrl_pess import estimators
+from jaxrl_pess import estimators, registry
+from jaxrl_pess.io.saving.records import RECORDS
 
 STORED = Path(__file__).parent / "stored"
 KEY, STATES = jax.random.key(0), np.linspace(0.1, 0.9, 5)[:, None]
 EXPECTED = json.loads((STORED / "policies.json").read_text())
+# What the version that wrote each file answered at these states, of which the last is far from every log.
+ASKED = np.array([[0.1, 0.5], [0.35, 0.2], [0.6, 0.8], [0.9, 0.4], [40.0, -40.0]])
+ANSWERED = {
+    f"{path.parent.name}/{name}": answers
+    for path in sorted(STORED.glob("*/expected.json"))
+    for name, answers in json.loads(path.read_text()).items()
+}
 
 
 def fitted(algorithm):
@@ -23,7 +34,18 @@ def fitted(algorithm):
 
 def answers(policy):
     policy = policy.draw(KEY) if isinstance(policy, jp.Mixture) else policy
-    return policy.table if isinstance(policy, jp.Policy) else getattr(policy, "q", policy)(0, STATES)
+    if isinstance(policy, jp.Policy):
+        return policy.table
+    return policy(0, STATES) if np.isnan(q := policy.q(0, STATES)).all() else q
+
+
+def contents_of(path):
+    with np.load(path) as file:
+        return json.loads(file["contents"].tobytes()), {name: file[name] for name in file if name != "contents"}
+
+
+def write(path, contents, arrays):
+    np.savez(path, contents=np.frombuffer(json.dumps(contents).encode(), np.uint8), **arrays)
 
 
 @pytest.mark.parametrize("name", EXPECTED)
@@ -35,6 +57,44 @@ def test_a_stored_policy_of_every_kind_opens_and_saves_again(name, tmp_path):
     assert eqx.tree_equal(jp.load_policy(tmp_path / "again.npz").policy, policy) or name == "fourier"
 
 
+@pytest.mark.parametrize("name", [pytest.param(x, marks=[] if "format-2" in x else pytest.mark.slow) for x in ANSWERED])
+def test_a_stored_policy_gives_the_advice_that_it_gave_when_it_was_written(name, tmp_path):
+    """It is asked after a second saving, so that both the old file and a new one are tried."""
+    expected, own = dict(ANSWERED[name]), own_parts.own_for(Path(name).name)
+    with jax.enable_x64(name.endswith("float64")):
+        first = jp.load_policy(STORED / f"{name}.npz", own)
+        jp.save_policy(tmp_path / "again.npz", first.policy, first.labels)
+        advisor = jp.load_policy(tmp_path / "again.npz", own)
+        if "asked" in expected:
+            assert advisor.act(expected.pop("asked"), seed=0).action.tolist() == expected.pop("actions")
+        policy = advisor.policy.draw(KEY) if isinstance(advisor.policy, jp.Mixture) else advisor.policy
+        for question, answer in expected.items():
+            found = policy if question == "probabilities" else getattr(policy, question)
+            if not isinstance(policy, jp.Policy):
+                found = [found(step, ASKED) for step in range(len(answer))]
+            tolerance = 1e-10 if name.endswith("float64") else 1e-5
+            assert_allclose(np.array(found, float), np.array(answer, float), rtol=tolerance, atol=tolerance)
+
+
+def test_the_stored_files_of_this_format_hold_every_record_and_the_manual_describes_it():
+    stored = " ".join(json.dumps(contents_of(path)[0]) for path in STORED.glob("format-2/*.npz"))
+    manual = (STORED.parents[1] / "docs" / "logs.md").read_text()
+    for tag, form in RECORDS.items():
+        assert f'"type": "{tag}"' in stored
+        assert not [word for word in (tag, *form.axes) if f"`{word}`" not in manual]
+
+
+def test_no_file_names_a_class_or_a_private_field(tmp_path):
+    trees = [ast.parse(path.read_text()) for path in Path(jp.__file__).parent.rglob("*.py")]
+    classes = {node.name for tree in trees for node in ast.walk(tree) if isinstance(node, ast.ClassDef)}
+    classes |= set(vars(own_parts))
+    for name in ("format-1/every-own-part", "format-1/rollouts-mixture", "class-named-2/fit-kernel"):
+        policy = jp.load_policy(STORED / f"{name}.npz", own_parts.own_for(Path(name).name)).policy
+        jp.save_policy(tmp_path / "policy.npz", policy, overwrite=True)
+        words = json.dumps(contents_of(tmp_path / "policy.npz")[0]).split('"')[1::2]
+        assert not [word for word in words if (word in classes and word[0].isupper()) or word[0] == "_"]
+
+
 def test_a_part_of_one_s_own_is_asked_for_and_gets_its_weights_back(tmp_path):
     network, blank = (eqx.nn.MLP(1, 3, 4, 1, key=jax.random.key(seed)) for seed in (0, 1))
     policy = fitted(jp.PEVI(estimators.Linear(estimators.NetworkFeatures(network))))
@@ -42,8 +102,78 @@ def test_a_part_of_one_s_own_is_asked_for_and_gets_its_weights_back(tmp_path):
     with pytest.raises(jp.InputError, match="code of your own"):
         jp.load_policy(tmp_path / "policy.npz")
     assert_array_equal(answers(jp.load_policy(tmp_path / "policy.npz", own=[blank]).policy), answers(policy))
+    with pytest.raises(jp.InputError, match="does not act as it did"):
+        jp.load_policy(tmp_path / "policy.npz", own=[eqx.nn.MLP(1, 3, 4, 1, jnp.cos, key=KEY)])
     with pytest.raises(jp.InputError, match="exists"):
         jp.save_policy(tmp_path / "policy.npz", policy)
+
+
+class Timid(jp.PlugIn):
+    caution: float
+    power: int = eqx.field(static=True)
+
+    def __init__(self, estimator=None, caution=0.0, power=1):
+        super().__init__(estimator)
+        self.caution, self.power = caution, power
+
+    def choose(self, step):
+        mean = step.estimate.mean - self.caution * step.estimate.width**self.power
+        return super().choose(step._replace(estimate=step.estimate._replace(mean=mean)))
+
+
+class Bold(Timid):
+    def choose(self, step):
+        return jp.PlugIn.choose(self, step)
+
+
+def test_a_method_of_one_s_own_gets_its_settings_back_from_its_class_or_its_name(tmp_path, monkeypatch):
+    policy, path = fitted(Timid(estimators.Linear(estimators.PolynomialFeatures(1)), 0.7, 2)), tmp_path / "policy.npz"
+    with monkeypatch.context() as patch:
+        patch.setattr(registry.ALGORITHMS, "_added", {})
+        registry.register("timid")(Timid)
+        jp.save_policy(path, policy)
+        assert_array_equal(answers(jp.load_policy(path).policy), answers(policy))
+    assert_array_equal(answers(jp.load_policy(path, own=[Timid()]).policy), answers(policy))
+    for wrong in ([], [jp.PlugIn()], [Bold()], [own_parts.Squared(1.0)], [own_parts.known_rewards]):
+        with pytest.raises(jp.InputError, match="code of your own"):
+            jp.load_policy(path, own=wrong)
+
+
+class Coin(jp.core.acting.ContinuousPolicy):
+    heads: jax.Array
+
+    def __call__(self, step, state):
+        return jnp.stack([self.heads, 1 - self.heads])
+
+    def unless_failed(self, ok):
+        return self
+
+
+def test_a_policy_class_of_one_s_own_is_saved_but_a_solution_is_not(tmp_path):
+    jp.save_policy(tmp_path / "policy.npz", Coin(jnp.array(0.25)))
+    assert jp.load_policy(tmp_path / "policy.npz", own=[Coin(jnp.array(1.0))]).policy.act(0, [0.0]) == 1
+    with pytest.raises(jp.InputError, match="is no policy"):
+        jp.save_policy(tmp_path / "task.npz", jp.Task(1, 1, 1))
+
+
+def test_random_features_are_not_drawn_again_in_another_precision():
+    with pytest.raises(jp.InputError, match="JAX_ENABLE_X64=1"):
+        jp.load_policy(STORED / "format-1" / "float64.npz")
+
+
+@pytest.mark.parametrize("name", ["paper-kernel", "polynomial-kernel", "grid", "rollouts-mixture", "cloned-table"])
+def test_a_file_with_any_array_cut_short_is_refused(name, tmp_path):
+    contents, arrays = contents_of(STORED / "format-2" / f"{name}.npz")
+    for cut, array in arrays.items():
+        # A key has no axes of its own, and the others may have length 1 where they do not vary.
+        if array.size > 2 and array.shape[-1] > 2:
+            write(tmp_path / "policy.npz", contents, arrays | {cut: array[..., :-1]})
+            with pytest.raises(jp.InputError, match="damaged"):
+                jp.load_policy(tmp_path / "policy.npz")
+    if "horizon" in contents["policy"]:
+        write(tmp_path / "policy.npz", contents | {"policy": contents["policy"] | {"horizon": 3}}, arrays)
+        with pytest.raises(jp.InputError, match="damaged"):
+            jp.load_policy(tmp_path / "policy.npz")
 
 
 def test_a_damaged_foreign_or_newer_file_is_refused(tmp_path, rng):
@@ -58,8 +188,8 @@ def test_a_damaged_foreign_or_newer_file_is_refused(tmp_path, rng):
                 assert "damaged" in str(error) or "limit" in str(error)
             else:  # the byte was one that no reader uses
                 assert loaded.labels == original.labels and eqx.tree_equal(loaded.policy, original.policy)
-    foreign = json.dumps({"policy": {"class": "Popen", "fields": {}}, "labels": None}).encode()
-    for version, message in ((1, "damaged"), (3, "Upgrade")):
-        np.savez(path, format_version=version, contents=np.frombuffer(foreign, np.uint8))
-        with pytest.raises(jp.InputError, match=message):
-            jp.load_policy(path)
+    for foreign in ({"class": "Popen", "fields": {}}, {"type": "Popen"}, {"type": "delta"}, 1):
+        for version, message in ((1, "damaged"), (2, "damaged"), (3, "Upgrade")):
+            write(path, {"policy": foreign, "labels": None}, {"format_version": version})
+            with pytest.raises(jp.InputError, match=message):
+                jp.load_policy(path)

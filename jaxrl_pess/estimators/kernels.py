@@ -4,6 +4,7 @@ import abc
 import math
 from typing import Any, Self
 
+import chex
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -66,6 +67,7 @@ class _Radial(KernelFunction):
         """Return ‖x − y‖² in lengthscales."""
         if self.lengthscale is None:
             raise InputError("This kernel gets its lengthscale from a log. To call it directly, give one.")
+        chex.assert_equal_shape([x, y])
         x, y = x / self.lengthscale, y / self.lengthscale
         if len(x) > _UNROLLED:
             return jnp.sum((x - y) ** 2)

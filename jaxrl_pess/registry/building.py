@@ -49,6 +49,11 @@ class Registry(Generic[T]):
     def names(self) -> list[str]:
         return [*self._built_in, *self._added]
 
+    @property
+    def added(self) -> Mapping[str, Callable[..., T]]:
+        """The makers that are not built in."""
+        return self._added
+
     def add(self, name: str, maker: Callable[..., T]) -> None:
         """Give a maker a name. One that has the name already may be defined again, as in a notebook."""
         for taken, holder in {**self._built_in, **self._added}.items():

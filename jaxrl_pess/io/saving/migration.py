@@ -1,0 +1,117 @@
+"""Turn the JSON of a file that names classes into records. All files of format 1 do, and the first of format 2.
+
+The names here are those in the files. They stay as they are, whatever the classes are called now.
+"""
+
+from typing import Any
+
+import numpy as np
+
+# Classes that became one record with the same fields, but for those in `_FIELDS`.
+_TAGS = {
+    "Policy": "table",
+    "Mixture": "mixture",
+    "Guarded": "guarded",
+    "Support": "box",
+    "HabitTree": "tree",
+    "Elliptical": "elliptical",
+    "RBF": "rbf",
+    "Matern": "matern",
+    "LinearKernel": "dot-product",
+    "PolynomialKernel": "polynomial",
+    "DeltaKernel": "delta",
+    "SameAction": "same-action",
+    "StateFeatures": "standardised",
+    "PolynomialFeatures": "monomials",
+    "TileFeatures": "tiles",
+    "FourierFeatures": "fourier",
+    "NetworkFeatures": "network",
+    "Linear": "linear-regression",
+    "_Nystrom": "linear-regression",
+    "_NormalisedNystrom": "landmark-regression",
+    "_Exact": "kernel-regression",
+}
+_FIELDS = {"feature": "split_on", "chances": "probabilities", "on_states": "kernel"}
+
+
+def names_classes(policy: Any) -> bool:
+    return "class" in policy or "own" in policy
+
+
+def migrate(node: Any) -> Any:
+    match node:
+        case list():
+            return [migrate(item) for item in node]
+        case {"key": data, "generator": generator}:
+            return {"type": "key", "data": data, "generator": generator}
+        case {"own": index, "leaves": leaves}:
+            return {"type": "own-function", "index": index, "leaves": migrate(leaves)}
+        case {"class": name, "fields": fields}:
+            return _record(name, {_FIELDS.get(field, field): migrate(value) for field, value in fields.items()})
+    return node
+
+
+def _record(name: str, fields: dict[str, Any]) -> Any:
+    """Return the record of a class. One that has none gives its fields to the class that holds it."""
+    match name:
+        case "FittedPolicy":
+            return _fitted(fields)
+        case "Factored":
+            return _regression(fields)
+        case "NodePolicy":
+            rule, shared = fields["rule"], _only(fields, "horizon", "covered", "ok")
+            if "lattice" in rule:
+                return {"type": "grid", "axes": fields["nodes"]["axes"], **_only(rule, "probabilities"), **shared}
+            return {"type": "rollouts", "nodes": fields["nodes"]["states"], **rule, **shared}
+        case "PEVI" | "PaperPEVI":
+            return {"type": "pevi" if name == "PEVI" else "pevi-paper", "penalty": fields["penalty"]}
+        case "PlugIn":
+            return {"type": "plug-in"}
+        case "_OfState" | "_OfPair":
+            tag = "state-landmarks" if name == "_OfState" else "pair-landmarks"
+            return {"type": tag, "features": fields["inner"], **fields["landmarks"]}
+        case "_Factor":
+            return _cholesky(fields["for_widths"])
+    return {"type": _TAGS[name], **fields} if name in _TAGS else fields
+
+
+def _fitted(fields: dict[str, Any]) -> dict[str, Any]:
+    task, steps = fields["task"], fields["rules"]
+    added_in_format_2 = {name: steps.get(name) for name in ("origin", "magnitude", "reward_origin", "support")}
+    return {
+        "type": "fitted",
+        "regression": fields["factored"],
+        "rule": fields["method"],
+        "known_rewards": None if steps.get("reward_origin") is None else task["reward_function"],
+        **_only(fields, "dimension", "ok"),
+        **_only(task, "horizon", "num_actions", "stationary", "bounded", "reward_range", "discount"),
+        **_only(steps, "anchor", "low", "high"),
+        **steps["regression"],
+        **added_in_format_2,
+    }
+
+
+def _regression(fields: dict[str, Any]) -> dict[str, Any]:
+    estimator, factors, shared = fields["estimator"], fields["factors"], _only(fields, "ridge", "num_actions")
+    if estimator["type"] == "own-function":
+        return {"type": "own-regression", **fields}
+    if estimator["type"] != "kernel-regression":
+        return {**estimator, "cholesky": factors, **shared}
+    return {
+        **_only(estimator, "type", "features", "kernel"),
+        **_only(factors, "points", "whitener", "is_definite"),
+        "weights": factors["weight"],
+        "group_ridge": factors["ridge"],
+        **shared,
+    }
+
+
+def _cholesky(whitener: np.ndarray) -> np.ndarray:
+    """Return L, with LLᵀ = Λ, from the upper triangular W with WWᵀ = Λ⁻¹: NaN where the factorisation had failed."""
+    is_sound = (whitener.diagonal(axis1=-2, axis2=-1) > 0).all(axis=-1)[..., None, None]
+    inverse = np.linalg.inv(np.where(is_sound, whitener, np.eye(whitener.shape[-1])))
+    return np.where(is_sound, inverse.swapaxes(-1, -2), np.nan).astype(whitener.dtype)
+
+
+def _only(fields: dict[str, Any], *names: str) -> dict[str, Any]:
+    return {name: fields[name] for name in names}
