@@ -1,14 +1,20 @@
 """Let a kernel choose how `vmap` lays out its batch."""
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 from jax.custom_batching import custom_vmap
 
+from jaxrl_pess._backend.sharding import on_any_mesh
 
-def from_lanes(kernel: Callable[..., Any]) -> Callable[..., Any]:
+Results = TypeVar("Results")
+
+
+def from_lanes(kernel: Callable[..., Results]) -> Callable[..., Results]:
     """Turn a kernel over a leading axis of independent lanes into a function of one example.
 
     Every enclosing `vmap` folds its axis into the lanes, so the kernel sees the whole batch at once
@@ -16,17 +22,24 @@ def from_lanes(kernel: Callable[..., Any]) -> Callable[..., Any]:
     """
     merging = custom_vmap(kernel)
 
+    def fold_into_lanes(*arrays: Array) -> Results:
+        size, lanes = arrays[0].shape[:2]
+        if size * lanes == 0:  # kernels cannot reshape an empty batch
+            shapes = jax.eval_shape(kernel, *(jax.ShapeDtypeStruct((1, *x.shape[2:]), x.dtype) for x in arrays))
+            return jax.tree.map(lambda x: jnp.zeros((size, lanes, *x.shape[1:]), x.dtype), shapes)
+        results = merging(*(jax.lax.collapse(x, 0, 2) for x in arrays))
+        return jax.tree.map(lambda x: x.reshape(size, lanes, *x.shape[1:]), results)
+
     @merging.def_vmap
-    def merge_axis(size: int, batched: list[bool], *arrays: jax.Array) -> tuple[Any, Any]:
+    def merge_axis(size: int, batched: list[bool], *arrays: Array) -> tuple[Results, Results]:
         spread = [x if has else jnp.broadcast_to(x, (size, *x.shape)) for x, has in zip(arrays, batched, strict=True)]
-        results = merging(*(jax.lax.collapse(x, 0, 2) for x in spread))
-        results = jax.tree.map(lambda x: x.reshape(size, len(x) // size, *x.shape[1:]), results)
+        results = fold_into_lanes(*spread)
         return results, jax.tree.map(lambda _: True, results)
 
-    def on_one_lane(function: Callable[..., Any]) -> Callable[..., Any]:
-        return lambda *arrays: jax.tree.map(lambda x: x[0], function(*(x[None] for x in arrays)))
+    def on_one_lane(function: Callable[..., Results], *arrays: Array) -> Results:
+        return jax.tree.map(lambda x: x[0], function(*(x[None] for x in arrays)))
 
     # `custom_vmap` has no reverse mode, so derivatives go through the plain kernel.
-    single = jax.custom_jvp(on_one_lane(merging))
-    single.defjvp(lambda primals, tangents: jax.jvp(on_one_lane(kernel), primals, tangents))
-    return single
+    single = jax.custom_jvp(partial(on_one_lane, merging))
+    single.defjvp(lambda primals, tangents: jax.jvp(partial(on_one_lane, kernel), primals, tangents))
+    return on_any_mesh(single)

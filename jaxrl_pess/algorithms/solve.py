@@ -3,6 +3,7 @@
 import jax
 from jaxtyping import Array
 
+from jaxrl_pess._backend.sharding import on_any_mesh
 from jaxrl_pess.algorithms.protocol import Algorithm
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.dataset import Dataset
@@ -40,6 +41,7 @@ def solve(algorithm: Algorithm, task: Task, data: Dataset, *, key: Array | None 
 
 
 @jax.jit
+@on_any_mesh
 def _solve(algorithm: Algorithm, task: Task, data: Dataset, key: Array | None) -> Solution:
     solution = algorithm.run(task, data, key)
     given = task.status | data.check(task)

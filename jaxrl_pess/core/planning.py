@@ -8,6 +8,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from jaxrl_pess._backend.arrays import matmul, sum_along
 from jaxrl_pess._backend.loops import scan_steps
+from jaxrl_pess._backend.sharding import on_any_mesh
 from jaxrl_pess._backend.types import Flags, Scalar
 from jaxrl_pess.core.acting import AbstractPolicy, Mixture
 from jaxrl_pess.core.dynamics import Dense, Operator, Sparse
@@ -19,6 +20,7 @@ from jaxrl_pess.ops.induction import backward_induction, greedy
 
 
 @jax.jit
+@on_any_mesh
 def plan(mdp: MDP) -> Solution[Policy]:
     """Return an optimal policy, ties to the lowest action, with its exact values."""
 
@@ -77,6 +79,7 @@ def _value(mdp: MDP, policy: Policy, status: Flags) -> Array:
 
 
 @jax.jit
+@on_any_mesh
 def _policy_values(mdp: MDP, policy: Policy, status: Flags) -> Solution[Policy]:
     first, (v, q) = _backward(mdp, policy)
     every_step = jax.tree.map(lambda x: jnp.broadcast_to(x, (mdp.horizon, *x.shape[1:])), policy)
@@ -84,6 +87,7 @@ def _policy_values(mdp: MDP, policy: Policy, status: Flags) -> Solution[Policy]:
 
 
 @jax.jit
+@on_any_mesh
 def _occupancy(mdp: MDP, policy: Policy, status: Flags) -> Array:
     return jnp.where((mdp.status | status) == 0, mass_under(mdp, policy), jnp.nan)
 

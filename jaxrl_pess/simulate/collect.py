@@ -12,6 +12,7 @@ from jaxtyping import Array, ArrayLike
 from jaxrl_pess._backend.arrays import lookup
 from jaxrl_pess._backend.layout import stored
 from jaxrl_pess._backend.loops import scan_steps
+from jaxrl_pess._backend.sharding import on_any_mesh
 from jaxrl_pess._backend.types import Flags
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.acting import AbstractPolicy, Rule
@@ -90,6 +91,7 @@ class _Sampler(NamedTuple):
 
 
 @partial(jax.jit, static_argnums=4)
+@on_any_mesh
 def _collect(key: Array, mdp: MDP, behaviour: Policy, status: Flags, episodes: int) -> Dataset:
     return draw_episodes(key, mdp, behaviour, status, episodes)[0]
 

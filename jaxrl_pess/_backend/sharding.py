@@ -1,0 +1,40 @@
+"""Run code that knows nothing of meshes on arrays that are sharded over one."""
+
+import contextlib
+from collections.abc import Callable
+from functools import wraps
+from typing import ParamSpec, TypeVar
+
+import jax
+from jax.sharding import NamedSharding, PartitionSpec
+
+Arguments, Results = ParamSpec("Arguments"), TypeVar("Results")
+
+
+def on_any_mesh(function: Callable[Arguments, Results]) -> Callable[Arguments, Results]:
+    """Leave the sharding inside `function` to the compiler, even if its arguments have explicit mesh axes.
+
+    With explicit axes JAX refuses to gather from a shared table, or to scatter, under `vmap`.
+    """
+
+    @wraps(function)
+    def run(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Results:
+        leaves, structure = jax.tree.flatten((arguments, keywords))
+        explicit = {index: x for index, x in enumerate(leaves) if _has_explicit_axes(x)}
+
+        def of_arrays(moved: dict[int, jax.Array]) -> Results:
+            arguments, keywords = structure.unflatten([moved.get(index, x) for index, x in enumerate(leaves)])
+            return function(*arguments, **keywords)
+
+        if explicit:
+            mesh = jax.typeof(explicit[min(explicit)]).sharding.mesh
+            whole = NamedSharding(mesh, PartitionSpec())  # `vmap` adds its own axis to this
+            with contextlib.suppress(ValueError):  # JAX refuses if a user's function closes over such an array
+                return jax.sharding.auto_axes(of_arrays, axes=mesh.explicit_axes, out_sharding=whole)(explicit)
+        return function(*arguments, **keywords)
+
+    return run
+
+
+def _has_explicit_axes(x: object) -> bool:
+    return isinstance(x, jax.Array) and bool(jax.typeof(x).sharding.mesh.explicit_axes)
