@@ -1,16 +1,19 @@
 """Put what a class returns on the task being solved. A class knows dynamics; the task decides all that it states."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from jaxrl_pess._backend.arrays import safe_divide
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.module import replace
 from jaxrl_pess.core.status import InputError, Status, require
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.models.base import ConfidenceSet, Fit
-from jaxrl_pess.models.finite.counted import with_start
+from jaxrl_pess.ops.tally import sum_by
 
 
 def fit_on_task(task: Task, data: Dataset, fit: Fit) -> Fit:
@@ -37,42 +40,33 @@ def model_on_task(task: Task, mdp: MDP) -> MDP:
     return replace(mdp, task=replace(task, status=status))
 
 
-def _check_sizes(what: str, own: object, wanted: object) -> None:
-    if own != wanted:
-        raise InputError(f"The class's model has {what} {own} and the task {wanted}. Build it from the task given.")
+def with_start(task: Task, data: Dataset) -> Task:
+    """Give the task the log's start distribution, if it has none."""
+    if task.initial is not None:
+        return task
+    starts = sum_by(jnp.clip(data.state[:, 0], 0, task.num_states - 1), data.row_weight[:, 0], task.num_states)
+    return replace(task, initial=safe_divide(starts, starts.sum()))
 
 
-class SetOnTask(ConfidenceSet):
-    """A confidence set whose every model is put on the task."""
+class SetOnTask(NamedTuple):
+    """A confidence set, and the task on which to put each of its models."""
 
-    inner: ConfidenceSet
+    members: ConfidenceSet
     task: Task
 
-    @property
-    def is_finite(self) -> bool:  # pyright: ignore[reportIncompatibleVariableOverride]
-        return self.inner.is_finite
-
-    @property
-    def num_starts(self) -> int:
-        return self.inner.num_starts
-
-    def centre(self) -> Array:
-        return self.inner.centre()
-
     def model(self, parameters: Array) -> MDP:
-        return model_on_task(self.task, self.inner.model(parameters))
+        return model_on_task(self.task, self.members.model(parameters))
 
-    def oracle(self, parameters: Array, gradient: Array) -> Array:
-        return self.inner.oracle(parameters, gradient)
-
-    def start(self, key: Array, index: Array) -> Array:
-        return self.inner.start(key, index)
+    def estimate(self) -> MDP:
+        return self.model(self.members.centre())
 
     def relaxed(self) -> MDP:
         """Its rewards may be lower than the task's, as a way to bound the members' backups."""
-        own = self.inner.relaxed()
+        own = self.members.relaxed()
         mdp = model_on_task(self.task, own)
         return replace(mdp, mean_rewards=jnp.minimum(own.mean_rewards, mdp.mean_rewards))
 
-    def deviation(self) -> Array:
-        return self.inner.deviation()
+
+def _check_sizes(what: str, own: object, wanted: object) -> None:
+    if own != wanted:
+        raise InputError(f"The class's model has {what} {own} and the task {wanted}. Build it from the task given.")

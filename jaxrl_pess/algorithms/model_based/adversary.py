@@ -1,23 +1,25 @@
 """The inner problem of CPPO: Frank-Wolfe towards the model of a confidence set that gives a policy least."""
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxrl_pess._backend.arrays import matmul, safe_divide
+from jaxrl_pess._backend.types import Scalar
 from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.planning import expected_next, mass_under, value_under, values_under
 from jaxrl_pess.core.policy import Policy
-from jaxrl_pess.models import ConfidenceSet
+from jaxrl_pess.models.on_task import SetOnTask
 
-# Pairs that the policy never reaches still get a direction.
+# Added to the occupancy, so that the gradient also points somewhere for pairs that the policy never reaches.
 _TRACE = 1e-9
 
 
-def value_in(models: ConfidenceSet, parameters: Array, table: Array) -> Float[Array, ""]:
+def value_in(models: SetOnTask, parameters: Array, table: Array) -> Float[Array, ""]:
+    """Return the value of a policy's probabilities in one member of the set."""
     return value_under(models.model(parameters), Policy(table))
 
 
@@ -27,17 +29,22 @@ def linearised_value(mdp: MDP, v: Float[Array, "H S"], mass: Float[Array, "H S A
 
 
 class _Walk(NamedTuple):
+    """One descent through the set's parameters."""
+
     here: Array
+    """The point to try next."""
     best: Array
+    """The point of least value so far."""
     value: Float[Array, ""]
+    """The policy's value at `best`."""
     gap: Float[Array, ""]
-    """These two are `best`'s."""
+    """The Frank-Wolfe gap at `best`."""
     reach: Float[Array, ""]
     """The share of the way to the target that the next step looks along."""
 
 
 def descend(
-    models: ConfidenceSet, starts: Array, table: Array, least: Any, most: Any, tolerance: Any
+    models: SetOnTask, starts: Array, table: Array, least: Array, most: Array, tolerance: Scalar
 ) -> tuple[Array, Float[Array, ""]]:
     """Descend from every start, and return the worst model met with its gap.
 
@@ -53,13 +60,13 @@ def descend(
     def step(walk: _Walk) -> _Walk:
         """Go to the minimum of the parabola through the value here, its slope, and the value further on."""
         gradient, value = jax.grad(linearised, has_aux=True)(walk.here)
-        target = models.oracle(walk.here, gradient)
+        target = models.members.oracle(walk.here, gradient)
         gap = jnp.sum(gradient * (walk.here - target))
         move, slope = walk.reach * (target - walk.here), walk.reach * jnp.maximum(gap, 0)
         curvature = value_in(models, walk.here + move, table) - value + slope
         length = jnp.where(2 * curvature > slope, safe_divide(slope, 2 * curvature), 1)
         onward = _Walk(walk.here + length * move, walk.here, value, gap, jnp.minimum(2 * walk.reach, 1))
-        # A parabola can mislead. Then go back, and look less far ahead.
+        # If the value has risen by more than rounding, the last parabola misled: go back, and look less far ahead.
         back = walk._replace(here=walk.best, reach=walk.reach / 8)
         return jax.tree.map(partial(jnp.where, value <= walk.value + 0.01 * tolerance), onward, back)
 

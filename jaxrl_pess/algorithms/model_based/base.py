@@ -1,13 +1,13 @@
 """What the algorithms of Uehara and Sun share: fit a class, learn on its nodes, and hand the result out."""
 
 import abc
-from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxrl_pess._backend.arrays import matmul
+from jaxrl_pess._backend.types import Flags
 from jaxrl_pess.algorithms.model_based.reward_level import RewardLevel, raised_solution, raised_task
 from jaxrl_pess.algorithms.protocol import Algorithm
 from jaxrl_pess.core.dataset import Dataset
@@ -25,12 +25,6 @@ from jaxrl_pess.ops.induction import greedy_among
 _RARE = 1e-6
 
 
-class Learned(NamedTuple):
-    solution: Solution
-    probabilities: Float[Array, "H S A"]
-    """The policy on the fit's states or nodes."""
-
-
 class ModelBased(Algorithm):
     """An algorithm that knows a model class only through its `Fit`."""
 
@@ -44,7 +38,8 @@ class ModelBased(Algorithm):
             raise InputError(f"{self.model!r} is no model class; give models.Tabular() or the like.")
 
     @abc.abstractmethod
-    def learn(self, fit: Fit, key: Array | None) -> Learned: ...
+    def learn(self, fit: Fit, key: Array | None, spread: Float[Array, ""]) -> Solution:
+        """Return the solution, by way of `solution_of`. `spread`, above 0, is how much the rewards differ."""
 
     def run(self, task: Task, data: Dataset, key: Array | None) -> Solution:
         model, level = self.model or (GP() if task.is_continuous else Tabular()), RewardLevel.of(task, data)
@@ -54,35 +49,46 @@ class ModelBased(Algorithm):
         solution = self._solve(model, task, data, level.spread, key)
         return replace(solution, status=first_cause(solution.status, level.check_rounding(task)))
 
-    def scaled_to(self, spread: Float[Array, ""]) -> Self:
-        """Return this algorithm with any setting that was left open chosen for rewards that differ by this much."""
-        return self
-
     def _solve(self, model: ModelClass, task: Task, data: Dataset, spread: Array, key: Array | None) -> Solution:
         fit = fit_on_task(task, data, model.fit(task, data, self.is_cautious))
-        solution = fit.publish(*self.scaled_to(jnp.where(spread > 0, spread, task.reward_span)).learn(fit, key))
+        solution = self.learn(fit, key, jnp.where(spread > 0, spread, task.reward_span))
         # A traced setting that is out of range has become NaN.
         dtype = jnp.result_type(float)
-        settings = jnp.array(
-            [leaf for leaf in jax.tree.leaves(self) if jnp.ndim(leaf) == 0 and jnp.result_type(leaf) == dtype], float
-        )
-        causes = require(~jnp.isnan(settings), Status.BAD_SETTING), fit.status, solution.status
+        settings = [leaf for leaf in jax.tree.leaves(self) if jnp.ndim(leaf) == 0 and jnp.result_type(leaf) == dtype]
+        causes = require(~jnp.isnan(jnp.array(settings, float)), Status.BAD_SETTING), fit.status, solution.status
         return replace(solution, status=first_cause(*causes))
 
 
-def learned(fit: Fit, probabilities: Array, v: Array, q: Array, kind: Kind, scores: Any = None, **more: Any) -> Learned:
-    """Put a policy on the fit's states together with its values."""
+def solution_of(
+    fit: Fit, probabilities: Array, v: Array, q: Array, kind: Kind, status: Flags = 0, scores: Array | None = None
+) -> Solution:
+    """Hand out a policy on the fit's states or nodes, with its values. `scores` are as `Fit.policy` takes them."""
     assert fit.task.initial is not None
+    value, q = matmul(fit.task.initial, v[0]), floor_infeasible(fit.task, q)
     policy = fit.policy(probabilities, jnp.log(probabilities + _RARE) if scores is None else scores)
-    fields: Any = {"policy": policy, "status": jnp.int32(0), "route": fit.route} | more
-    return Learned(
-        Solution(matmul(fit.task.initial, v[0]), v, floor_infeasible(fit.task, q), kind=kind, **fields), probabilities
-    )
+    return fit.publish(Solution(value, v, q, policy, jnp.int32(status), kind, route=fit.route), probabilities)
+
+
+def first_logits(fit: Fit, is_cautious: bool) -> Float[Array, "H S A"]:
+    """Return the logits from which to start, and so to break ties; −inf bars an action.
+
+    Caution prefers better covered actions. Unless rewards are known it keeps to covered ones, and where there is
+    none, to the one that is best covered overall, give or take rounding.
+    """
+    task, weight = fit.task, jnp.ones_like(fit.coverage)
+    feasible = True if task.feasible is None else task.feasible[None]
+    if is_cautious and task.rewards is None:
+        overall = jnp.where(feasible, fit.coverage.sum(axis=1, keepdims=True), -1)
+        weight = jnp.where(fit.advised[..., None], fit.coverage, overall >= 0.999 * overall.max(-1, keepdims=True))
+    elif is_cautious:
+        weight += fit.coverage
+    return jnp.broadcast_to(jnp.log(weight * feasible), (task.horizon, task.num_states, task.num_actions))
 
 
 def best_allowed(mdp: MDP, logits: Float[Array, "H S A"]) -> tuple[Float[Array, "H S A"], Float[Array, ""]]:
     """Plan among the actions that are not barred, with ties to the preferred. Return the policy and its value."""
     eligible, (low, _) = logits > -jnp.inf, mdp.task.target_range(with_rewards=True)
-    best: Any = plan(replace(mdp, mean_rewards=jnp.where(eligible, mdp.mean_rewards, -jnp.inf)))
+    best = plan(replace(mdp, mean_rewards=jnp.where(eligible, mdp.mean_rewards, -jnp.inf)))
+    assert best.q is not None
     _, actions = jax.vmap(greedy_among)(eligible, best.q, logits, low)
     return jax.nn.one_hot(actions, mdp.num_actions), best.value

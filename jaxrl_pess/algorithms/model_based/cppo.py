@@ -1,21 +1,23 @@
 """Constrained pessimistic policy optimisation (Uehara and Sun, Algorithm 1), and two simpler uses of its set."""
 
-from typing import Any, ClassVar
+import abc
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxrl_pess._backend.types import Scalar
-from jaxrl_pess.algorithms.model_based.base import Learned, ModelBased, best_allowed, learned
+from jaxrl_pess._backend.types import Flags, Scalar
+from jaxrl_pess.algorithms.model_based.base import ModelBased, best_allowed, first_logits, solution_of
 from jaxrl_pess.algorithms.model_based.maxmin import search
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.module import field, replace
 from jaxrl_pess.core.planning import plan, value_under, values_under
 from jaxrl_pess.core.policy import Policy
+from jaxrl_pess.core.solution import Solution
 from jaxrl_pess.core.status import Status, first_cause, require
-from jaxrl_pess.models import ConfidenceSet, Fit, ModelClass
+from jaxrl_pess.models import Fit, ModelClass
 from jaxrl_pess.models.on_task import SetOnTask
 
 # As shares of the range of a return: the gap at which a search stops, and above which it has failed.
@@ -23,11 +25,14 @@ _TOLERANCE, _FAILURE = 1e-4, 5e-3
 
 
 class _OnConfidenceSet(ModelBased):
-    is_coupled: ClassVar[bool] = False
+    """An algorithm that does its best against the models within a radius of the estimate."""
 
-    radius: Any
-    failure_probability: Any
-    constant: Any
+    is_coupled: ClassVar[bool] = False
+    """Whether the pairs share the radius, which takes a search. If not, each takes its own worst law."""
+
+    radius: Scalar | None
+    failure_probability: Scalar
+    constant: Scalar | None
     """If given, the default radius is the corollary's."""
 
     def __init__(
@@ -36,20 +41,26 @@ class _OnConfidenceSet(ModelBased):
         self.model, self.is_cautious, self.constant = model, True, None
         self.radius = None if radius is None else inputs.as_scalar("radius", radius)
         self.failure_probability = inputs.as_probability("failure_probability", failure_probability)
-        if radius is not None:
+        if self.radius is not None:
             _check_radius(self.radius)
 
-    def confidence_set(self, fit: Fit, key: Array) -> tuple[ConfidenceSet, dict[str, Any]]:
-        """Return the set, and what a solution says about it."""
+    @abc.abstractmethod
+    def learn_against(self, fit: Fit, models: SetOnTask, key: Array) -> Solution: ...
+
+    def learn(self, fit: Fit, key: Array | None, spread: Array) -> Solution:
+        # These algorithms define one answer, and draw only to compute it, so any key will do.
+        key = jax.random.key(0) if key is None else key
+        radius_key, search_key = jax.random.split(key) if self.is_coupled else (key, key)
         if self.radius is not None:
             radius, kind = jnp.asarray(self.radius, float), "given"
         elif self.constant is not None:
             radius, kind = fit.corollary_radius(self.failure_probability, self.constant), "corollary"
         else:
-            radius, kind = (fit.radius if self.is_coupled else fit.pair_radius)(key, self.failure_probability)
-        models = SetOnTask(radius, fit.confidence_set(radius), fit.task)
-        status = jnp.int32(_check_radius(radius) | models.model(models.centre()).status)
-        return models, {"radius": radius, "radius_kind": kind, "status": status}
+            radius, kind = (fit.radius if self.is_coupled else fit.pair_radius)(radius_key, self.failure_probability)
+        models = SetOnTask(fit.confidence_set(radius), fit.task)
+        solution = self.learn_against(fit, models, search_key)
+        status = first_cause(_check_radius(radius) | models.estimate().status, solution.status)
+        return replace(solution, radius=radius, radius_kind=kind, status=status)
 
 
 class CPPO(_OnConfidenceSet):
@@ -65,7 +76,7 @@ class CPPO(_OnConfidenceSet):
         steps: The most that the last search for the worst model may take.
     """
 
-    is_coupled: ClassVar[bool] = True
+    is_coupled = True
     epochs: int = field(static=True)
     steps: int = field(static=True)
 
@@ -95,23 +106,18 @@ class CPPO(_OnConfidenceSet):
         algorithm = CPPO(model, radius, failure_probability=failure_probability, epochs=epochs, steps=steps)
         return replace(algorithm, is_cautious=False, constant=inputs.as_positive("constant", constant))
 
-    def learn(self, fit: Fit, key: Array | None) -> Learned:
-        radius_key, search_key = jax.random.split(_or_fixed(key))
-        models, about = self.confidence_set(fit, radius_key)
-        logits, scale = fit.preference(self.is_cautious), fit.task.reward_span * fit.task.discounts.sum()
-        found = search(search_key, models, logits, epochs=self.epochs, steps=self.steps, tolerance=_TOLERANCE * scale)
+    def learn_against(self, fit: Fit, models: SetOnTask, key: Array) -> Solution:
+        logits, scale = first_logits(fit, self.is_cautious), fit.task.reward_span * fit.task.discounts.sum()
+        found = search(key, models, logits, epochs=self.epochs, steps=self.steps, tolerance=_TOLERANCE * scale)
 
         worst, policy = models.model(found.worst), Policy(found.table)
         converged = require(found.gap <= _FAILURE * scale, Status.NOT_CONVERGED)
-        about["status"] = first_cause(about["status"], converged)
-        solution, table = learned(
-            fit, found.table, *values_under(worst, policy), "estimate", worst_model=worst, **about
-        )
-        lower = solution.value if models.is_finite else value_under(models.relaxed(), policy)
+        solution = solution_of(fit, found.table, *values_under(worst, policy), "estimate", converged)
+        lower = solution.value if models.members.is_finite else value_under(models.relaxed(), policy)
         upper = jax.vmap(lambda parameters: plan(models.model(parameters)).value)(found.seen).min()
         # Where a bound is tight, rounding could put it on the wrong side.
-        bounds = {"lower": jnp.minimum(lower, solution.value), "upper": jnp.maximum(upper, solution.value)}
-        return Learned(replace(solution, **bounds), table)
+        lower, upper = jnp.minimum(lower, solution.value), jnp.maximum(upper, solution.value)
+        return replace(solution, lower=lower, upper=upper, worst_model=worst)
 
 
 class RobustValueIteration(_OnConfidenceSet):
@@ -120,9 +126,8 @@ class RobustValueIteration(_OnConfidenceSet):
     For `Tabular()` that is an L1 ball for each pair, and the default radius is the smaller one that such balls need.
     """
 
-    def learn(self, fit: Fit, key: Array | None) -> Learned:
-        models, about = self.confidence_set(fit, _or_fixed(key))
-        return _planned(fit, models.relaxed(), about)
+    def learn_against(self, fit: Fit, models: SetOnTask, key: Array) -> Solution:
+        return _planned(fit, models.relaxed())
 
 
 class RewardPenalty(_OnConfidenceSet):
@@ -131,23 +136,18 @@ class RewardPenalty(_OnConfidenceSet):
     H is scaled by the range of a reward. The value is also `lower`, and may be far below any possible return.
     """
 
-    def learn(self, fit: Fit, key: Array | None) -> Learned:
-        models, about = self.confidence_set(fit, _or_fixed(key))
-        mdp, penalty = models.model(models.centre()), fit.task.horizon * fit.task.reward_span * models.deviation()
-        return _planned(fit, replace(mdp, mean_rewards=mdp.mean_rewards - penalty), about)
+    def learn_against(self, fit: Fit, models: SetOnTask, key: Array) -> Solution:
+        mdp, penalty = models.estimate(), fit.task.horizon * fit.task.reward_span * models.members.deviation()
+        return _planned(fit, replace(mdp, mean_rewards=mdp.mean_rewards - penalty))
 
 
-def _planned(fit: Fit, mdp: MDP, about: dict[str, Any]) -> Learned:
-    table, _ = best_allowed(mdp, fit.preference(is_cautious=True))
-    solution, _ = learned(fit, table, *values_under(mdp, Policy(table)), "penalised estimate", **about)
-    return Learned(replace(solution, lower=solution.value), table)
+def _planned(fit: Fit, mdp: MDP) -> Solution:
+    """Plan in a model that is worse than every member, so that the value is also a lower bound."""
+    table, _ = best_allowed(mdp, first_logits(fit, is_cautious=True))
+    solution = solution_of(fit, table, *values_under(mdp, Policy(table)), "penalised estimate")
+    return replace(solution, lower=solution.value)
 
 
-def _check_radius(radius: Any) -> Any:
+def _check_radius(radius: Scalar) -> Flags:
     is_valid = (radius >= 0) & (radius < jnp.inf)
     return require(is_valid, Status.EMPTY_SET, lambda: f"radius is {radius}; give a finite number of at least 0.")
-
-
-def _or_fixed(key: Array | None) -> Array:
-    """These algorithms define one answer, and draw only to compute it."""
-    return jax.random.key(0) if key is None else key

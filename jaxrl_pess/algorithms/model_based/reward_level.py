@@ -1,22 +1,26 @@
 """Take out what all of a problem's rewards share, so that neither step sizes nor rounding depend on it."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxrl_pess._backend.types import Flags
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.module import replace
 from jaxrl_pess.core.solution import Solution
 from jaxrl_pess.core.status import Status, require
-from jaxrl_pess.core.task import Task
+from jaxrl_pess.core.task import RewardFunction, Task
 from jaxrl_pess.estimators.experience import is_pooled, may_end_early
 
+# As a share of the rewards' spread.
 _MOST_ROUNDING = 0.01
 
 
 class RewardLevel(NamedTuple):
+    """Where a problem's rewards lie."""
+
     shared: Float[Array, ""]
     """How far the rewards all lie from 0. It is 0 if episodes can end early, as it then bears on the policy."""
     spread: Float[Array, ""]
@@ -32,7 +36,7 @@ class RewardLevel(NamedTuple):
         may_end = may_end_early(task, data, is_pooled(task, data))
         return RewardLevel(jnp.where(may_end, 0, jnp.clip(0, least, most)), most - least)
 
-    def check_rounding(self, task: Task) -> Any:
+    def check_rounding(self, task: Task) -> Flags:
         """Flag values so far from 0 that rounding blurs the differences between rewards."""
         rounding = jnp.finfo(self.shared.dtype).eps * jnp.abs(self.shared) * task.discounts.sum()
         return require((self.spread <= 0) | ~(rounding > _MOST_ROUNDING * self.spread), Status.ILL_CONDITIONED)
@@ -61,5 +65,5 @@ def raised_solution(solution: Solution, task: Task, amount: Array) -> Solution:
     return replace(solution, **raised)
 
 
-def _raised_reward(function: Any, amount: Array, state: Array, action: Array) -> Array:
+def _raised_reward(function: RewardFunction, amount: Array, state: Array, action: Array) -> Array:
     return function(state, action) + amount

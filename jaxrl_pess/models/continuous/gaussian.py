@@ -2,7 +2,8 @@
 
 import abc
 import math
-from typing import Any, ClassVar
+from collections.abc import Callable
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +11,8 @@ from jaxtyping import Array, Float
 
 from jaxrl_pess._backend import linalg
 from jaxrl_pess._backend.arrays import matmul
+from jaxrl_pess._backend.types import Flags, Scalar
+from jaxrl_pess.core import inputs
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.module import Module, field, replace
@@ -20,25 +23,26 @@ from jaxrl_pess.core.status import InputError, Status, first_cause, require
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.estimators import RBF, StateFeatures
 from jaxrl_pess.estimators.nystrom import greedy_landmarks
-from jaxrl_pess.models.base import ConfidenceSet, Fit, ModelClass
+from jaxrl_pess.models.base import Fit, ModelClass, ParametricFit
 from jaxrl_pess.models.continuous.grid import DEFAULT_SIZES, Grid
 from jaxrl_pess.models.continuous.regression import Posterior, regress
-from jaxrl_pess.models.continuous.regulator import Regulator, check_escape, starts_of
+from jaxrl_pess.models.continuous.regulator import Regulator, starts_of
 from jaxrl_pess.models.continuous.rollouts import Rollouts
-from jaxrl_pess.models.continuous.shift_set import Shifts, ShiftSet
-from jaxrl_pess.models.continuous.space import NodePolicy, Nodes, Space, States
+from jaxrl_pess.models.continuous.shift_set import ShiftSet
+from jaxrl_pess.models.continuous.space import NodePolicy, Nodes, PairFunction, Space, States
 
 # A pair is covered once the log has removed this share of its prior variance.
 _LEAST_EXPLAINED = 0.01
 # Learned rewards vary over this many standard deviations of the states, for each √dim.
 _REWARD_LENGTHSCALE = 0.5
+# How many states stand for the region that a model from the prior visits.
 _PRIOR_STATES = 1024
 
 
 class ByAction(Module):
     """A map of the state, of which each action gets its own copy."""
 
-    of_state: Any
+    of_state: Callable[[Array], Array]
     num_actions: int = field(static=True)
 
     def __call__(self, state: Array, action: Array) -> Array:
@@ -46,7 +50,9 @@ class ByAction(Module):
 
 
 class LinearMean(Module):
-    features: Any
+    """The mean next state Wᵀφ(s, a)."""
+
+    features: PairFunction
     weights: Float[Array, "p dim"]
 
     def __call__(self, state: Array, action: Array) -> Array:
@@ -56,20 +62,22 @@ class LinearMean(Module):
 class GaussianClass(ModelClass):
     """A subclass supplies the features and the radii."""
 
-    is_shift_invariant: ClassVar[bool] = True
+    is_shift_invariant = True
     is_spectral: ClassVar[bool]
     """Whether the confidence set is the KNR's, in the spectral norm, or the GP's."""
 
-    noise: Any
-    scale: Any
+    noise: Scalar | None
+    scale: Scalar
     space: Space | None
 
-    def __check_init__(self) -> None:
-        if not isinstance(self.space, Space | None):
-            raise InputError(f"space is {self.space!r}; give Grid(low, high) or Rollouts().")
+    def __init__(self, noise: Scalar | None, scale: Scalar, space: Space | None) -> None:
+        self.noise = None if noise is None else inputs.as_positive("noise", noise)
+        self.scale, self.space = inputs.as_positive("scale", scale), space
+        if not isinstance(space, Space | None):
+            raise InputError(f"space is {space!r}; give Grid(low, high) or Rollouts().")
 
     @abc.abstractmethod
-    def feature_map(self, seen: States, candidates: Array, num_actions: int) -> tuple[Any, Any, Any]:
+    def feature_map(self, seen: States, candidates: Array, num_actions: int) -> tuple[PairFunction, Scalar, Flags]:
         """Return φ(state, action), the largest share of the prior's variance that it misses, and its status."""
 
     @abc.abstractmethod
@@ -77,10 +85,12 @@ class GaussianClass(ModelClass):
         """Draw the mean next state from the prior, for use in the region that the points span."""
 
     @abc.abstractmethod
-    def radius(self, posterior: Posterior, failure_probability: Any) -> Array: ...
+    def radius(self, posterior: Posterior, failure_probability: Scalar) -> Array:
+        """Return the default radius, as `Fit.radius` does."""
 
     @abc.abstractmethod
-    def corollary_radius(self, posterior: Posterior, rows: Array, failure_probability: Any) -> Array: ...
+    def corollary_radius(self, posterior: Posterior, failure_probability: Scalar) -> Array:
+        """Return the corollary's radius, without its constant."""
 
     def fit(self, task: Task, data: Dataset, is_cautious: bool = True) -> Fit:
         if not task.is_continuous or not task.stationary:
@@ -110,12 +120,10 @@ class GaussianClass(ModelClass):
         status |= posterior.status | require(jnp.isfinite(table), Status.BAD_FEATURES) | on_nodes.status
         if data.terminated is not None:
             status |= require(~data.terminated | (data.row_weight == 0), Status.ZERO_LIKELIHOOD)
-        placed = nodes.status(seen, posterior.noise, missed) | nodes.status(starts, posterior.noise, missed)
-        shifts = Shifts(on_nodes, nodes, rewards, matmul(table, posterior.mean), basis, posterior.noise)
-        status = first_cause(status, placed)
-        return _GaussianFit(
-            on_nodes, covered.reshape(rewards.shape).astype(float), status, self, posterior, shifts, weight.sum()
-        )
+        placed = nodes.check_cover(seen, posterior.noise, missed) | nodes.check_cover(starts, posterior.noise, missed)
+        means, coverage = matmul(table, posterior.mean), covered.reshape(rewards.shape).astype(float)
+        family = ShiftSet(0.0, on_nodes, nodes, rewards, means, basis, posterior.noise, self.is_spectral)
+        return _GaussianFit(on_nodes, coverage, first_cause(status, placed), family, self, posterior)
 
     def draw(self, key: Array, task: Task) -> Regulator:
         starts = starts_of(task)
@@ -129,6 +137,7 @@ class GaussianClass(ModelClass):
 
 
 def default_rank(dimension: int) -> int:
+    """Return how many landmarks represent a kernel on states of this dimension."""
     return min(32 * dimension**2, 256)
 
 
@@ -144,11 +153,15 @@ def _in_fixed_orientation(basis: Float[Array, "N*A p"]) -> Float[Array, "N*A p"]
 
 
 def _is_covered(table: Array, basis: Array, posterior: Posterior) -> Array:
+    """Compare each pair's posterior variance with its prior one."""
     return posterior.ridge * jnp.sum(basis**2, axis=1) <= (1 - _LEAST_EXPLAINED) * jnp.sum(table**2, axis=1)
 
 
 def _learn_rewards(task: Task, nodes: Nodes, rows: tuple[Array, ...], is_cautious: bool) -> tuple[Array, Array]:
-    """Regress on RBF features, as those of the dynamics need not describe the reward, shrinking to the least reward."""
+    """Return the rewards on the nodes, shrunk towards the least possible, and which pairs the log covers.
+
+    They are regressed on RBF features of their own, as those of the dynamics need not describe the reward.
+    """
     (state, action, reward, weight), (low, high), dimension = rows, task.reward_range, nodes.points.shape[1]
     standard = StateFeatures().scaled_to(state, weight)
     kernel = RBF(_REWARD_LENGTHSCALE * math.sqrt(dimension))
@@ -162,37 +175,29 @@ def _learn_rewards(task: Task, nodes: Nodes, rows: tuple[Array, ...], is_cautiou
     return rewards.reshape(1, -1, task.num_actions), _is_covered(table, basis, posterior)
 
 
-class _GaussianFit(Fit):
-    extrapolates: ClassVar[bool] = True
+class _GaussianFit(ParametricFit[ShiftSet]):
+    extrapolates = True
     model: GaussianClass
     posterior: Posterior
-    shifts: Shifts
-    rows: Float[Array, ""]
 
     @property
     def route(self) -> Route:
-        return self.shifts.nodes.route
-
-    def estimate(self) -> MDP:
-        return self.shifts.model(jnp.zeros_like(self.posterior.mean))
+        return self.family.nodes.route
 
     def sample(self, key: Array) -> MDP:
-        return self.shifts.model(self.posterior.noise * jax.random.normal(key, self.posterior.mean.shape))
+        return self.family.shifted(self.posterior.noise * jax.random.normal(key, self.posterior.mean.shape))
 
-    def confidence_set(self, radius: Any) -> ConfidenceSet:
-        return ShiftSet(radius, self.shifts, self.model.is_spectral)
-
-    def radius(self, key: Array, failure_probability: Any) -> tuple[Array, RadiusKind]:
+    def radius(self, key: Array, failure_probability: Scalar) -> tuple[Array, RadiusKind]:
         return self.model.radius(self.posterior, failure_probability), "calibrated"
 
-    def corollary_radius(self, failure_probability: Any, constant: Any) -> Array:
-        return constant * self.model.corollary_radius(self.posterior, self.rows, failure_probability)
+    def corollary_radius(self, failure_probability: Scalar, constant: Scalar) -> Array:
+        return constant * self.model.corollary_radius(self.posterior, failure_probability)
 
     def policy(self, probabilities: Array, scores: Array) -> NodePolicy:
-        nodes = self.shifts.nodes
+        nodes = self.family.nodes
         return NodePolicy(nodes.extend(probabilities, scores), nodes, self.advised[0], jnp.bool_(True), len(scores))
 
     def publish(self, solution: Solution, probabilities: Array) -> Solution:
         mass = mass_under(self.estimate(), Policy(probabilities))
-        escapes = check_escape(self.shifts.nodes, mass, self.shifts.means, self.posterior.noise)
+        escapes = self.family.nodes.check_escape(mass, self.family.means, self.posterior.noise)
         return replace(solution, v=None, q=None, status=solution.status | escapes)

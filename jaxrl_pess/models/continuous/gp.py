@@ -1,22 +1,20 @@
 """Gaussian-process dynamics: regulators in a reproducing kernel Hilbert space (Uehara and Sun, Corollary 4)."""
 
-from typing import Any, ClassVar
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from jaxrl_pess._backend import linalg
-from jaxrl_pess._backend.types import Scalar
+from jaxrl_pess._backend.types import Flags, Scalar
 from jaxrl_pess.core import inputs
-from jaxrl_pess.core.module import Module, field
+from jaxrl_pess.core.module import field
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.estimators import RBF, KernelFunction
 from jaxrl_pess.estimators.nystrom import greedy_landmarks
 from jaxrl_pess.models.continuous.gaussian import ByAction, GaussianClass, LinearMean, default_rank
 from jaxrl_pess.models.continuous.regression import Posterior
-from jaxrl_pess.models.continuous.space import Space, States
+from jaxrl_pess.models.continuous.space import PairFunction, Space, States
 
 _MOST_RANK = 1024
 # As a share of the kernel's variance. It keeps rounding from moving a draw by more than about 10⁻³ of its scale.
@@ -34,7 +32,7 @@ class GP(GaussianClass):
         space: `Grid()` by default, or `Rollouts()` beyond three dimensions.
     """
 
-    is_spectral: ClassVar[bool] = False
+    is_spectral = False
     kernel: KernelFunction
     rank: int | None = field(static=True)
 
@@ -50,11 +48,10 @@ class GP(GaussianClass):
         rank = None if rank is None else inputs.as_count("rank", rank)
         if not isinstance(kernel, KernelFunction | None) or (rank or 0) > _MOST_RANK:
             raise InputError(f"GP takes a kernel such as RBF(), and a rank of at most {_MOST_RANK:,}.")
-        self.kernel, self.rank, self.space = kernel or RBF(), rank, space
-        self.noise = None if noise is None else inputs.as_positive("noise", noise)
-        self.scale = inputs.as_positive("scale", scale)
+        super().__init__(noise, scale, space)
+        self.kernel, self.rank = kernel or RBF(), rank
 
-    def feature_map(self, seen: States, candidates: Array, num_actions: int) -> tuple[Any, Any, Any]:
+    def feature_map(self, seen: States, candidates: Array, num_actions: int) -> tuple[PairFunction, Scalar, Flags]:
         rank = min(self.rank or default_rank(candidates.shape[1]), len(candidates))
         landmarks, missed, status = greedy_landmarks(self.kernel.adapted(*seen), candidates, rank)
         return ByAction(landmarks, num_actions), missed, status
@@ -70,24 +67,22 @@ class GP(GaussianClass):
         normals = self.scale * jax.random.normal(key, (len(anchors), num_actions * points.shape[1]))
         weights = linalg.solve_lower(factor, normals, transpose=True)
         by_action = weights.reshape(len(anchors), num_actions, -1).swapaxes(0, 1)
-        return LinearMean(ByAction(_Similarities(kernel, anchors), num_actions), jax.lax.collapse(by_action, 0, 2))
+        features = ByAction(jax.tree_util.Partial(_similarities, kernel, anchors), num_actions)
+        return LinearMean(features, jax.lax.collapse(by_action, 0, 2))
 
-    def radius(self, posterior: Posterior, failure_probability: Any) -> Array:
+    def radius(self, posterior: Posterior, failure_probability: Scalar) -> Array:
         """The bias, if each coordinate has norm at most `scale`, plus the noise in the directions learned."""
         dimension, learned = posterior.mean.shape[1], posterior.eigenvalues / (posterior.eigenvalues + posterior.ridge)
         return dimension**0.5 * (1 + jnp.sqrt(learned.sum())) + jnp.sqrt(-2 * jnp.log(failure_probability))
 
-    def corollary_radius(self, posterior: Posterior, rows: Array, failure_probability: Any) -> Array:
-        dimension, information = posterior.mean.shape[1], jnp.log1p(posterior.eigenvalues / posterior.ridge).sum()
-        return jnp.sqrt(dimension * (2 + 150 * jnp.log(dimension * rows / failure_probability) ** 3 * information))
+    def corollary_radius(self, posterior: Posterior, failure_probability: Scalar) -> Array:
+        dimension = posterior.mean.shape[1]
+        logarithm = jnp.log(dimension * posterior.rows / failure_probability)
+        return jnp.sqrt(dimension * (2 + 150 * logarithm**3 * posterior.information()))
 
 
-class _Similarities(Module):
-    kernel: KernelFunction
-    anchors: Float[Array, "n dim"]
-
-    def __call__(self, state: Array) -> Array:
-        return self.kernel.gram(state[None], self.anchors)[0]
+def _similarities(kernel: KernelFunction, anchors: Float[Array, "n dim"], state: Array) -> Float[Array, " n"]:
+    return kernel.gram(state[None], anchors)[0]
 
 
 def _spread_over(points: Float[Array, "n dim"]) -> Float[Array, "count dim"]:

@@ -1,22 +1,23 @@
 """Nodes on a regular grid. Normalised Gaussian densities on it are accurate long before bins are."""
 
-from typing import Any, ClassVar
-
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxrl_pess._backend.arrays import matmul, safe_divide
+from jaxrl_pess._backend.types import Flags, Numbers, Scalar
 from jaxrl_pess.core import inputs
+from jaxrl_pess.core.acting import Rule
 from jaxrl_pess.core.dynamics import Operator
 from jaxrl_pess.core.module import Module, field
-from jaxrl_pess.core.solution import Route
 from jaxrl_pess.core.status import InputError, Status, require
 from jaxrl_pess.core.task import Task
-from jaxrl_pess.models.continuous.space import Mean, Nodes, Space, States
+from jaxrl_pess.models.continuous.space import Nodes, PairFunction, Space, States
 
+# Nodes along each axis, by the number of axes.
 DEFAULT_SIZES = {1: 128, 2: 36, 3: 16}
-MOST_ESCAPING = 0.01
+# The share of logged states, or of a policy's episodes, that may leave the grid.
+_MOST_ESCAPING = 0.01
 _MOST_NODES = 2**15
 # Around the logged states, as a share of their range.
 _MARGIN = 0.15
@@ -32,25 +33,23 @@ class Grid(Space):
         size: By default 128, 36 or 16, for one, two or three axes.
     """
 
-    low: Any
-    high: Any
+    low: Numbers | None
+    high: Numbers | None
     size: int | None = field(static=True)
 
     def __init__(self, low: ArrayLike | None = None, high: ArrayLike | None = None, size: int | None = None) -> None:
         if (low is None) != (high is None) or (size is not None and inputs.as_count("size", size) < 2):
             raise InputError("A Grid needs both corners or neither, and a size of at least 2.")
-        self.low, self.high = (None if x is None else inputs.as_floats("A corner", x) for x in (low, high))
-        self.size = size
+        self.low, self.high, self.size = None, None, size
         if low is not None:
-            is_box = (self.low < self.high) & (self.high - self.low < jnp.inf)
-            require(
-                is_box, Status.BAD_SETTING, lambda *_: f"The grid runs from {low} to {high}; give finite low < high."
-            )
+            self.low, self.high = inputs.as_floats("A corner", low), inputs.as_floats("A corner", high)
+            message = f"The grid runs from {low} to {high}; give finite low < high."
+            require((self.low < self.high) & (self.high - self.low < jnp.inf), Status.BAD_SETTING, lambda *_: message)
 
     def candidates(self, seen: States) -> Array:
         return self.lattice(seen).points
 
-    def nodes(self, seen: States, starts: States, task: Task, mean: Mean, noise: Any) -> Nodes:
+    def nodes(self, seen: States, starts: States, task: Task, mean: PairFunction, noise: Scalar) -> Nodes:
         return self.lattice(seen)
 
     def lattice(self, seen: States) -> "Lattice":
@@ -59,7 +58,7 @@ class Grid(Space):
         if dimension not in DEFAULT_SIZES or size**dimension > _MOST_NODES:
             raise InputError(f"A grid has at most 3 axes and {_MOST_NODES:,} nodes. Use a smaller one, or Rollouts().")
         low, high = self.low, self.high
-        if low is None:
+        if low is None or high is None:
             low, high = seen.points.min(axis=0), seen.points.max(axis=0)
             low, high = low - _MARGIN * (high - low), high + _MARGIN * (high - low)
         if not {jnp.shape(low), jnp.shape(high)} <= {(), (dimension,)}:
@@ -82,7 +81,9 @@ class _Separable(Operator):
 
 
 class Lattice(Nodes):
-    route: ClassVar[Route] = "grid"
+    """The nodes of a `Grid`."""
+
+    route = "grid"
     axes: Float[Array, "dim size"]
 
     @property
@@ -100,12 +101,14 @@ class Lattice(Nodes):
         return jax.scipy.ndimage.map_coordinates(grid, list(position), order, mode="nearest")
 
     def initial(self, starts: States) -> Array:
+        """Interpolation is linear in the nodes' values, so its gradient is each node's share."""
+
         def mean(values: Array) -> Array:
             return matmul(starts.weight, jax.vmap(self.interpolate, (None, 0))(values, starts.points))
 
         return safe_divide(jax.grad(mean)(jnp.zeros(len(self.points))), starts.weight.sum())
 
-    def operator(self, means: Array, noise: Any) -> Operator:
+    def operator(self, means: Array, noise: Scalar) -> Operator:
         first, spacing, means = self.axes[:, :1], self.spacing[:, None], means.T
         # Relative to the nearest node's density, none overflows and some is left, however far away the mean is.
         index = jnp.clip(jnp.round((means - first) / spacing), 0, self.axes.shape[1] - 1)
@@ -114,23 +117,22 @@ class Lattice(Nodes):
         totals = weights.sum(axis=1).prod(axis=0)
         return _Separable(len(self.points), weights[None], totals[None])
 
-    def extend(self, probabilities: Array, scores: Array) -> Any:
+    def extend(self, probabilities: Array, scores: Array) -> Rule:
         return GridRule(self, probabilities)
 
     def is_near(self, marked: Array, state: Array) -> Array:
         return self._contains(state) & (self.interpolate(marked.astype(float), state, order=0) > 0)
 
-    def escape(self, means: Array, noise: Any) -> Array:
-        low, high = self._edges
-        below_high, below_low = (jax.scipy.special.ndtr((edge[None] - means) / noise) for edge in (high, low))
-        return 1 - jnp.prod(below_high - below_low, axis=1)
+    def check_escape(self, mass: Array, means: Array, noise: Scalar) -> Flags:
+        below_low, below_high = (jax.scipy.special.ndtr((edge[None] - means) / noise) for edge in self._edges)
+        escaping = jnp.sum(mass[:-1].sum(axis=0).ravel() * (1 - jnp.prod(below_high - below_low, axis=1)))
+        return require(~(escaping > _MOST_ESCAPING), Status.OFF_GRID)
 
-    def status(self, seen: States, noise: Any, missed_variance: Any) -> Any:
+    def check_cover(self, seen: States, noise: Scalar, missed_variance: Scalar) -> Flags:
         outside = matmul(seen.weight, 1.0 - jax.vmap(self._contains)(seen.points))
+        is_wide = outside <= _MOST_ESCAPING * seen.weight.sum()
         is_fine = (self.spacing.max() <= _WIDEST_SPACING * noise) & (missed_variance <= _MOST_MISSED_VARIANCE)
-        return require(outside <= MOST_ESCAPING * seen.weight.sum(), Status.OFF_GRID) | require(
-            is_fine, Status.TOO_COARSE
-        )
+        return require(is_wide, Status.OFF_GRID) | require(is_fine, Status.TOO_COARSE)
 
     @property
     def _edges(self) -> tuple[Array, Array]:
@@ -141,6 +143,8 @@ class Lattice(Nodes):
 
 
 class GridRule(Module):
+    """Between nodes, the probabilities are interpolated."""
+
     lattice: Lattice
     probabilities: Float[Array, "H N A"]
 

@@ -1,22 +1,19 @@
 """Kernelised nonlinear regulators with finitely many features (Uehara and Sun, Corollary 3)."""
 
 import math
-from collections.abc import Callable
-from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxrl_pess._backend import linalg
-from jaxrl_pess._backend.types import Scalar
-from jaxrl_pess.core import inputs
+from jaxrl_pess._backend.types import Flags, Scalar
 from jaxrl_pess.core.module import as_pytree
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.estimators import StateFeatures
 from jaxrl_pess.models.continuous.gaussian import ByAction, GaussianClass, LinearMean
 from jaxrl_pess.models.continuous.regression import Posterior
-from jaxrl_pess.models.continuous.space import Space, States
+from jaxrl_pess.models.continuous.space import PairFunction, Space, States
 
 
 class KNR(GaussianClass):
@@ -28,12 +25,12 @@ class KNR(GaussianClass):
         space: `Grid()` by default, or `Rollouts()` beyond three dimensions.
     """
 
-    is_spectral: ClassVar[bool] = True
-    features: Any
+    is_spectral = True
+    features: StateFeatures | PairFunction
 
     def __init__(
         self,
-        features: StateFeatures | Callable[[Array, Array], Array],
+        features: StateFeatures | PairFunction,
         noise: Scalar | None = None,
         *,
         scale: Scalar = 1.0,
@@ -42,10 +39,9 @@ class KNR(GaussianClass):
         if not callable(features):
             raise InputError("features must be a function of state and action, or a map such as PolynomialFeatures().")
         self.features = features if isinstance(features, StateFeatures) else as_pytree(features)
-        self.noise = None if noise is None else inputs.as_positive("noise", noise)
-        self.scale, self.space = inputs.as_positive("scale", scale), space
+        super().__init__(noise, scale, space)
 
-    def feature_map(self, seen: States, candidates: Array, num_actions: int) -> tuple[Any, Any, Any]:
+    def feature_map(self, seen: States, candidates: Array, num_actions: int) -> tuple[PairFunction, Scalar, Flags]:
         if isinstance(self.features, StateFeatures):
             return ByAction(self.features.scaled_to(*seen), num_actions), 0.0, 0
         return jax.tree_util.Partial(_as_vector, self.features), 0.0, 0
@@ -55,22 +51,17 @@ class KNR(GaussianClass):
         shape = jax.eval_shape(features, points[0], jnp.int32(0)).size, points.shape[1]
         return LinearMean(features, self.scale * jax.random.normal(key, shape))
 
-    def radius(self, posterior: Posterior, failure_probability: Any) -> Array:
+    def radius(self, posterior: Posterior, failure_probability: Scalar) -> Array:
         """Under the posterior the distance is the spectral norm of a Gaussian matrix, which concentrates."""
-        return posterior.noise * _spectral_quantile(posterior.mean.shape, failure_probability)
+        typical = sum(map(math.sqrt, posterior.mean.shape))
+        return posterior.noise * (typical + jnp.sqrt(-2 * jnp.log(failure_probability)))
 
-    def corollary_radius(self, posterior: Posterior, rows: Array, failure_probability: Any) -> Array:
+    def corollary_radius(self, posterior: Posterior, failure_probability: Scalar) -> Array:
         """The estimate's norm stands in for that of the true W."""
-        information = jnp.log1p(posterior.eigenvalues / posterior.ridge).sum()
-        spread = posterior.mean.shape[1] * math.log(5) - jnp.log(failure_probability) + information
-        return jnp.sqrt(
-            2 * posterior.ridge * linalg.spectral_norm(posterior.mean) ** 2 + 8 * posterior.noise**2 * spread
-        )
+        bias = posterior.ridge * linalg.spectral_norm(posterior.mean) ** 2
+        spread = posterior.mean.shape[1] * math.log(5) - jnp.log(failure_probability) + posterior.information()
+        return jnp.sqrt(2 * bias + 8 * posterior.noise**2 * spread)
 
 
-def _spectral_quantile(shape: tuple[int, ...], failure_probability: Any) -> Array:
-    return sum(map(math.sqrt, shape)) + jnp.sqrt(-2 * jnp.log(failure_probability))
-
-
-def _as_vector(features: Any, state: Array, action: Array) -> Array:
+def _as_vector(features: PairFunction, state: Array, action: Array) -> Array:
     return jnp.ravel(jnp.asarray(features(state, action), float))

@@ -1,7 +1,6 @@
 """Bayesian linear regression from pairs to vectors, with one noise scale."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +9,11 @@ from jaxtyping import Array, Float
 from jaxrl_pess._backend import linalg
 from jaxrl_pess._backend.arrays import matmul
 from jaxrl_pess._backend.loops import scan_steps
+from jaxrl_pess._backend.types import Flags, Scalar
 from jaxrl_pess.core.status import Status, require
+from jaxrl_pess.models.continuous.space import PairFunction
 
+# Rows whose features are held at once, and rounds of the fixed-point iteration that estimates the noise.
 _BLOCK, _NOISE_ROUNDS = 4096, 20
 
 
@@ -25,14 +27,20 @@ class Posterior(NamedTuple):
     ridge: Float[Array, ""]
     eigenvalues: Float[Array, " p"]
     """Of Σ φφᵀ."""
-    status: Any
+    rows: Float[Array, ""]
+    """Their total weight."""
+    status: Flags
+
+    def information(self) -> Float[Array, ""]:
+        """Return ln det(I + Σ φφᵀ / ridge)."""
+        return jnp.log1p(self.eigenvalues / self.ridge).sum()
 
 
 def regress(
-    features: Callable[[Array, Array], Array],
+    features: PairFunction,
     rows: tuple[Array, Array, Float[Array, "n targets"], Float[Array, " n"]],
-    scale: Any,
-    noise: Any = None,
+    scale: Scalar,
+    noise: Scalar | None = None,
 ) -> Posterior:
     """Regress rows (state, action, targets, weight) under a N(0, scale²) prior. A noise of None is estimated.
 
@@ -43,6 +51,7 @@ def regress(
     length = -(-count // blocks)
 
     def absorb(factor: Array, index: Array) -> tuple[Array, Array]:
+        """Add one block of rows to the factor. The last block overlaps the one before, and gives those no weight."""
         start = jnp.minimum(index * length, count - length)
         state, action, targets, weight = (jax.lax.dynamic_slice_in_dim(x, start, length) for x in rows)
         weight = jnp.where(start + jnp.arange(length) >= index * length, weight, 0)
@@ -53,9 +62,10 @@ def regress(
     factor, is_finite = scan_steps(absorb, jnp.zeros((size + outputs,) * 2), jnp.arange(blocks), blocks)
     left, singular, right = linalg.svd(factor[:size, :size])
     projected, eigenvalues, total = matmul(left.T, factor[:size, size:]), singular**2, rows[3].sum()
-    floor = (1e-4 * scale) ** 2
+    floor = (1e-4 * scale) ** 2  # an exact fit would leave no noise, and so no ridge
 
     def reestimate(variance: Array, _: None) -> tuple[Array, None]:
+        """Return the residual variance, over the degrees of freedom that this variance's ridge leaves."""
         kept = eigenvalues / (eigenvalues + variance / scale**2)
         squares = jnp.sum(factor[size:, size:] ** 2) + jnp.sum((1 - kept[:, None]) ** 2 * projected**2)
         return jnp.maximum(squares / (outputs * jnp.maximum(total - kept.sum(), 1e-3)), floor), None
@@ -65,4 +75,5 @@ def regress(
     ridge = jnp.asarray((noise / scale) ** 2, float)
     mean = matmul(right.T, (singular / (eigenvalues + ridge))[:, None] * projected)
     root = right.T * jax.lax.rsqrt(eigenvalues + ridge)[None]
-    return Posterior(mean, root, jnp.asarray(noise, float), ridge, eigenvalues, require(is_finite, Status.BAD_FEATURES))
+    status = require(is_finite, Status.BAD_FEATURES)
+    return Posterior(mean, root, jnp.asarray(noise, float), ridge, eigenvalues, total, status)

@@ -1,7 +1,5 @@
 """A true model with continuous states: a known mean next state, plus Gaussian noise."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
@@ -13,10 +11,10 @@ from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.module import as_pytree
 from jaxrl_pess.core.planning import occupancy, plan
 from jaxrl_pess.core.solution import Solution
-from jaxrl_pess.core.status import InputError, Status, require
+from jaxrl_pess.core.status import InputError
 from jaxrl_pess.core.task import Task
-from jaxrl_pess.models.continuous.grid import MOST_ESCAPING, Grid, Lattice
-from jaxrl_pess.models.continuous.space import Mean, Nodes, States
+from jaxrl_pess.models.continuous.grid import Grid, Lattice
+from jaxrl_pess.models.continuous.space import PairFunction, States
 from jaxrl_pess.simulate.simulator import Simulator
 
 
@@ -28,11 +26,11 @@ class Regulator(Simulator):
         grid: With its corners, if `value` and `epsilon_optimal` are wanted. They are as accurate as the grid.
     """
 
-    mean: Any
-    noise: Any
+    mean: PairFunction
+    noise: Scalar
     grid: Grid | None
 
-    def __init__(self, task: Task, mean: Mean, noise: Scalar, grid: Grid | None = None) -> None:
+    def __init__(self, task: Task, mean: PairFunction, noise: Scalar, grid: Grid | None = None) -> None:
         starts_of(task)
         self.task, self.mean, self.noise, self.grid = task, as_pytree(mean), inputs.as_positive("noise", noise), grid
 
@@ -40,6 +38,7 @@ class Regulator(Simulator):
         return jax.random.choice(key, starts_of(self.task).points)
 
     def step(self, key: Array, state: Array, action: Array) -> tuple[Array, Array, Array]:
+        assert self.task.reward_function is not None
         next_state = self.mean(state, action) + self.noise * jax.random.normal(key, state.shape)
         return next_state, jnp.asarray(self.task.reward_function(state, action), float), jnp.bool_(False)
 
@@ -59,12 +58,6 @@ def starts_of(task: Task) -> States:
     return States(task.starts, jnp.ones(len(task.starts)))
 
 
-def check_escape(nodes: Nodes, mass: Array, means: Array, noise: Any) -> Any:
-    """Flag an occupancy that leaves the nodes before its last step too often."""
-    escaping = jnp.sum(mass[:-1].sum(axis=0).ravel() * nodes.escape(means, noise))
-    return require(~(escaping > MOST_ESCAPING), Status.OFF_GRID)
-
-
 @jax.jit
 def _plan(regulator: Regulator) -> tuple[Lattice, Solution]:
     if regulator.grid is None or regulator.grid.low is None:
@@ -77,5 +70,5 @@ def _plan(regulator: Regulator) -> tuple[Lattice, Solution]:
     assert task.rewards is not None
     mdp = MDP.of(task, lattice.operator(means, regulator.noise), task.rewards)
     best = plan(mdp)
-    escapes = check_escape(lattice, occupancy(mdp, best.policy), means, regulator.noise)
-    return lattice, best.flag(escapes | lattice.status(starts, regulator.noise, 0.0))
+    escapes = lattice.check_escape(occupancy(mdp, best.policy), means, regulator.noise)
+    return lattice, best.flag(escapes | lattice.check_cover(starts, regulator.noise, 0.0))

@@ -1,27 +1,27 @@
 """Nodes from rollouts, for more dimensions than a grid can cover. Between them, values and advantages are fitted."""
 
-from typing import Any, ClassVar
-
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxrl_pess._backend.arrays import matmul
 from jaxrl_pess._backend.loops import scan_steps
+from jaxrl_pess._backend.types import Scalar
 from jaxrl_pess.core import inputs
+from jaxrl_pess.core.acting import Rule
 from jaxrl_pess.core.dynamics import Operator
 from jaxrl_pess.core.module import Module, field
-from jaxrl_pess.core.solution import Route
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.estimators import FourierFeatures, Linear, StateFeatures
 from jaxrl_pess.estimators.base import ridge_unit
 from jaxrl_pess.estimators.nystrom import spread_rows
-from jaxrl_pess.models.continuous.space import Mean, Nodes, Space, States
+from jaxrl_pess.models.continuous.space import Nodes, PairFunction, Space, States
 from jaxrl_pess.ops.ridge import ridge_solve
 
 # Of the nodes, an eighth are start states, a quarter are logged, and the rest are rolled out.
 _START_PARTS, _LOGGED_PARTS = 8, 4
+# As a share of the largest ‖φ‖². Values at the nodes have no noise, so it need only keep the fit stable.
 _RIDGE = 0.01
 
 
@@ -44,7 +44,7 @@ class Rollouts(Space):
     def candidates(self, seen: States) -> Array:
         return spread_rows(*seen, self.size)
 
-    def nodes(self, seen: States, starts: States, task: Task, mean: Mean, noise: Any) -> Nodes:
+    def nodes(self, seen: States, starts: States, task: Task, mean: PairFunction, noise: Scalar) -> Nodes:
         # These draws only place the nodes, like the points of a quadrature rule, so they are the same every time.
         feature_key, walk_key, shake_key = jax.random.split(jax.random.key(0), 3)
         first, logged = spread_rows(*starts, self.size // _START_PARTS), spread_rows(*seen, self.size // _LOGGED_PARTS)
@@ -70,6 +70,8 @@ class Rollouts(Space):
 
 
 class _Fitted(Operator):
+    """Values are linear in the features, so their expectation needs only the features'."""
+
     expected_features: Float[Array, "1 N*A p"]
     fit: Float[Array, "1 p N"]
 
@@ -78,12 +80,15 @@ class _Fitted(Operator):
 
 
 class RolloutNodes(Nodes):
-    route: ClassVar[Route] = "rollouts"
+    """The nodes of `Rollouts`."""
+
+    route = "rollouts"
     states: Float[Array, "N dim"]
     features: StateFeatures
     fit: Float[Array, "p N"]
     """From values at the nodes to their coefficients."""
     shake: Float[Array, "N dim"]
+    """A standard normal draw for each node."""
 
     @property
     def points(self) -> Array:
@@ -93,15 +98,13 @@ class RolloutNodes(Nodes):
         count = len(self.states) // _START_PARTS
         return (jnp.arange(len(self.states)) < count) / float(count)
 
-    def operator(self, means: Array, noise: Any) -> Operator:
+    def operator(self, means: Array, noise: Scalar) -> Operator:
         """Step from each node with a noise and its opposite, the same for every action."""
         shake = noise * jnp.repeat(self.shake, len(means) // len(self.states), axis=0)
-        reached = jax.vmap(jax.vmap(_embed, (None, 0)), (None, 0))(
-            self.features, jnp.stack([means + shake, means - shake])
-        )
+        reached = jax.vmap(jax.vmap(lambda x: _embed(self.features, x)))(jnp.stack([means + shake, means - shake]))
         return _Fitted(len(self.states), reached.mean(axis=0)[None], self.fit[None])
 
-    def extend(self, probabilities: Array, scores: Array) -> Any:
+    def extend(self, probabilities: Array, scores: Array) -> Rule:
         advantages = scores - scores.mean(axis=-1, keepdims=True)
         return RolloutRule(self.features, matmul(self.fit[None], advantages))
 
@@ -116,6 +119,8 @@ def _embed(features: StateFeatures, state: Array) -> Array:
 
 
 class RolloutRule(Module):
+    """At any state, the softmax of advantages that were regressed on the features."""
+
     features: StateFeatures
     coefficients: Float[Array, "H d A"]
 

@@ -1,33 +1,18 @@
 """The confidence sets of KNR and GP: a ball of shifts to the mean next state (Uehara and Sun, section 4.2)."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxrl_pess._backend import linalg
 from jaxrl_pess._backend.arrays import matmul, safe_divide, safe_sqrt
+from jaxrl_pess._backend.types import Scalar
 from jaxrl_pess.core.dynamics import Operator
 from jaxrl_pess.core.mdp import MDP
-from jaxrl_pess.core.module import Module, field, replace
+from jaxrl_pess.core.module import field, replace
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.models.base import ConfidenceSet
 from jaxrl_pess.models.continuous.space import Nodes
-
-
-class Shifts(Module):
-    """The models whose mean next states are `means + basis @ Z`."""
-
-    task: Task
-    nodes: Nodes
-    rewards: Float[Array, "1 N A"]
-    means: Float[Array, "N*A dim"]
-    basis: Float[Array, "N*A p"]
-    noise: Float[Array, ""]
-
-    def model(self, shift: Float[Array, "p dim"]) -> MDP:
-        return MDP.of(self.task, self.nodes.operator(self.means + matmul(self.basis, shift), self.noise), self.rewards)
 
 
 def gaussian_l1(separation: Array) -> Array:
@@ -47,26 +32,38 @@ class _AnyShift(Operator):
         by_range = gaussian_l1(self.separation) / 2 * excess.max()
         # The allowance keeps a variance that cancelled in rounding from passing for 0.
         variance = square - mean**2 + 8 * jnp.finfo(mean.dtype).eps * square
+        # exp(separation²) − 1 is the χ² divergence of the two laws. The cap keeps the unused branch finite.
         by_variance = safe_sqrt(jnp.expm1(jnp.minimum(self.separation, 8) ** 2) * variance)
         cost = jnp.where(self.separation < 3, jnp.minimum(by_range, by_variance), by_range)
         return values.min() + jnp.maximum(mean - cost, 0)
 
 
 class ShiftSet(ConfidenceSet):
-    """KNR limits the spectral norm of Z. GP limits its Frobenius norm, in units of the noise."""
+    """The models whose mean next states are `means + basis @ Z`, for Z within a ball.
 
-    shifts: Shifts
+    KNR limits the spectral norm of Z. GP limits its Frobenius norm, and its parameters are Z in units of the noise.
+    """
+
+    task: Task
+    nodes: Nodes
+    rewards: Float[Array, "1 N A"]
+    means: Float[Array, "N*A dim"]
+    basis: Float[Array, "N*A p"]
+    noise: Float[Array, ""]
     is_spectral: bool = field(static=True)
 
     @property
-    def _unit(self) -> Any:
-        return 1.0 if self.is_spectral else self.shifts.noise
+    def _unit(self) -> Scalar:
+        return 1.0 if self.is_spectral else self.noise
 
     def centre(self) -> Array:
-        return jnp.zeros((self.shifts.basis.shape[1], self.shifts.means.shape[1]))
+        return jnp.zeros((self.basis.shape[1], self.means.shape[1]))
 
     def model(self, parameters: Array) -> MDP:
-        return self.shifts.model(self._unit * parameters)
+        return self.shifted(self._unit * parameters)
+
+    def shifted(self, shift: Float[Array, "p dim"]) -> MDP:
+        return MDP.of(self.task, self.nodes.operator(self.means + matmul(self.basis, shift), self.noise), self.rewards)
 
     def oracle(self, parameters: Array, gradient: Array) -> Array:
         gradient = safe_divide(gradient, jnp.abs(gradient).max())
@@ -83,5 +80,6 @@ class ShiftSet(ConfidenceSet):
         return gaussian_l1(self._separation())
 
     def _separation(self) -> Array:
-        reach = self.radius * self._unit * jnp.linalg.norm(self.shifts.basis, axis=1)
-        return (reach / self.shifts.noise).reshape(self.shifts.rewards.shape)
+        """Return the farthest that each pair's mean can move, in noise scales."""
+        reach = self.radius * self._unit * jnp.linalg.norm(self.basis, axis=1)
+        return (reach / self.noise).reshape(self.rewards.shape)

@@ -2,22 +2,23 @@
 
 import abc
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
+from jaxrl_pess._backend.types import Flags, Scalar
 from jaxrl_pess.core import inputs
-from jaxrl_pess.core.acting import ContinuousPolicy
+from jaxrl_pess.core.acting import ContinuousPolicy, Rule
 from jaxrl_pess.core.dynamics import Operator
 from jaxrl_pess.core.module import Module, field, replace
 from jaxrl_pess.core.solution import Route
 from jaxrl_pess.core.status import Status, require
 from jaxrl_pess.core.task import Task
 
-Mean = Callable[[Array, Array], Array]
-"""The mean next state, from a state and an action."""
+PairFunction = Callable[[Array, Array], Array]
+"""A function of a state and an action, such as their features or the mean next state."""
 
 
 class States(NamedTuple):
@@ -34,31 +35,35 @@ class Nodes(Module):
 
     @property
     @abc.abstractmethod
-    def points(self) -> Float[Array, "N dim"]: ...
+    def points(self) -> Float[Array, "N dim"]:
+        """The nodes' coordinates."""
 
     @abc.abstractmethod
-    def initial(self, starts: States) -> Float[Array, " N"]: ...
+    def initial(self, starts: States) -> Float[Array, " N"]:
+        """Return the distribution on the nodes that stands for these start states."""
 
     @abc.abstractmethod
-    def operator(self, means: Float[Array, "N*A dim"], noise: Any) -> Operator:
+    def operator(self, means: Float[Array, "N*A dim"], noise: Scalar) -> Operator:
         """Return the law of the next state, which is normal about each pair's mean."""
 
     @abc.abstractmethod
-    def extend(self, probabilities: Float[Array, "H N A"], scores: Float[Array, "H N A"]) -> Callable[..., Array]:
+    def extend(self, probabilities: Float[Array, "H N A"], scores: Float[Array, "H N A"]) -> Rule:
         """Return a pytree that gives the probabilities at any step and state."""
 
     @abc.abstractmethod
     def is_near(self, marked: Bool[Array, " N"], state: Float[Array, " dim"]) -> Bool[Array, ""]:
         """Say whether the state is among the nodes, and its nearest one is marked."""
 
-    def escape(self, means: Float[Array, "N*A dim"], noise: Any) -> Float[Array, " N*A"]:
-        """Return each pair's chance of leading to where the nodes cannot follow."""
-        return jnp.zeros(len(means))
-
-    def status(self, seen: States, noise: Any, missed_variance: Any) -> Any:
+    def check_escape(self, mass: Float[Array, "H N A"], means: Float[Array, "N*A dim"], noise: Scalar) -> Flags:
+        """Flag an occupancy that too often leads, before its last step, to where the nodes cannot follow."""
         return 0
 
-    def on_pairs(self, function: Mean, num_actions: int) -> Float[Array, "N*A ..."]:
+    def check_cover(self, seen: States, noise: Scalar, missed_variance: Scalar) -> Flags:
+        """Flag nodes that do not reach these states, or are too coarse for the noise or for a kernel's landmarks."""
+        return 0
+
+    def on_pairs(self, function: PairFunction, num_actions: int) -> Float[Array, "N*A ..."]:
+        """Evaluate a function at every node and action."""
         actions = jnp.arange(num_actions, dtype=jnp.int32)
         return jax.lax.collapse(jax.vmap(jax.vmap(function, (None, 0)), (0, None))(self.points, actions), 0, 2)
 
@@ -70,8 +75,8 @@ class Nodes(Module):
             known = self.on_pairs(task.reward_function, task.num_actions).astype(float)
             known = known.reshape(1, len(self.points), task.num_actions)
             status |= require(task.allows_reward(known), Status.BAD_MODEL)
-        shared = {"reward_range": task.reward_range, "discount": task.discount}
-        return replace(finite, **shared, initial=self.initial(starts), rewards=known, status=status)
+        finite = replace(finite, reward_range=task.reward_range, discount=task.discount)
+        return replace(finite, initial=self.initial(starts), rewards=known, status=status)
 
 
 class Space(Module):
@@ -82,7 +87,8 @@ class Space(Module):
         """Return states that span the region of interest, before any model is fitted."""
 
     @abc.abstractmethod
-    def nodes(self, seen: States, starts: States, task: Task, mean: Mean, noise: Any) -> Nodes: ...
+    def nodes(self, seen: States, starts: States, task: Task, mean: PairFunction, noise: Scalar) -> Nodes:
+        """Return the nodes, given the estimated model's mean next state and noise."""
 
 
 class NodePolicy(ContinuousPolicy):
@@ -91,7 +97,7 @@ class NodePolicy(ContinuousPolicy):
     If the solve failed, the step is out of range or the state is not finite, probabilities are NaN.
     """
 
-    rule: Any
+    rule: Rule
     nodes: Nodes
     covered: Bool[Array, " N"]
     ok: Bool[Array, ""]
@@ -116,8 +122,9 @@ class NodePolicy(ContinuousPolicy):
         return replace(self, ok=self.ok & ok)
 
     def _at(self, step: ArrayLike, state: ArrayLike, function: Callable[[Array, Array, Array], Array]) -> Array:
+        """Apply `function(step, state, is_valid)` to each state."""
         index, states, is_in_range = inputs.as_query(step, state, self.horizon, self.nodes.points.shape[1])
-        results = jax.vmap(lambda x: function(index, x, self.ok & is_in_range & jnp.isfinite(x).all()))(
+        results = jax.vmap(lambda x: function(jnp.asarray(index), x, self.ok & is_in_range & jnp.isfinite(x).all()))(
             states.reshape(-1, states.shape[-1])
         )
         return results.reshape(states.shape[:-1] + results.shape[1:])

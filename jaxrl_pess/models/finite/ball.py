@@ -1,24 +1,28 @@
 """The paper's confidence set when every pair has a law of its own: Σ share·‖P − P̂‖₁² ≤ radius."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from jaxrl_pess._backend.arrays import safe_divide, safe_sqrt
+from jaxrl_pess._backend.types import Scalar
 from jaxrl_pess.core.dynamics import Columns, Operator
 from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.module import replace
+from jaxrl_pess.core.task import Task
 from jaxrl_pess.models.base import ConfidenceSet
 from jaxrl_pess.models.finite.tables import check_entries
 from jaxrl_pess.ops.transport import least_expectation, worst_rows
 
+# A search holds dozens of tables at once, so its limit is below that of a single table.
 _MOST_SEARCHED_ENTRIES = 2**21
+# Each start costs a search, so traps are built at only this many of the poorest states.
 _MOST_TRAPS = 60
 
 
 class _Robust(Operator):
+    """Each pair takes its worst law within an L1 distance of the centre's."""
+
     centre: Columns
     distance: Float[Array, "#H S*A"]
     possible: Bool[Array, "1 M"]
@@ -31,21 +35,20 @@ class _Robust(Operator):
 class RowBall(ConfidenceSet):
     """The parameters are the probabilities themselves, as `Columns` holds them."""
 
-    estimate: MDP
+    task: Task
+    rewards: Float[Array, "#H S A"]
+    columns: Columns
+    """The estimate's dynamics."""
     share: Float[Array, "#H S*A"]
+    """Each pair's share of the logged rows."""
     possible: Bool[Array, " M"]
     """The outcomes that a member may use."""
 
-    @property
-    def _columns(self) -> Columns:
-        assert isinstance(self.estimate.dynamics, Columns)
-        return self.estimate.dynamics
-
     def centre(self) -> Array:
-        return self._columns.probability
+        return self.columns.probability
 
     def model(self, parameters: Array) -> MDP:
-        return replace(self.estimate, dynamics=replace(self._columns, probability=parameters))
+        return MDP.of(self.task, replace(self.columns, probability=parameters), self.rewards)
 
     def oracle(self, parameters: Array, gradient: Array) -> Array:
         check_entries(parameters.size, _MOST_SEARCHED_ENTRIES)
@@ -55,39 +58,39 @@ class RowBall(ConfidenceSet):
 
     @property
     def num_starts(self) -> int:
+        """The traps, and about as many random starts."""
         return self._num_traps + max(self._num_traps - 4, 4)
 
     @property
     def _num_traps(self) -> int:
-        return min(self.estimate.num_states, _MOST_TRAPS)
+        return min(self.task.num_states, _MOST_TRAPS)
 
     def start(self, key: Array, index: Array) -> Array:
         """Local minima are traps: a poor state that is made hard to leave. A start builds one, or is random."""
-        states, (_, outcomes, pairs) = self.estimate.num_states, self.centre().shape
-        trap = jnp.argsort(self.estimate.mean_rewards.max(axis=(0, 2)))[index % states]
-        one_step = jax.tree.map(lambda x: x[0], self._columns)
+        states, (_, outcomes, pairs) = self.task.num_states, self.centre().shape
+        trap = jnp.argsort(self.rewards.max(axis=(0, 2)))[index % states]
+        one_step = jax.tree.map(lambda x: x[0], self.columns)
         leads_in = one_step.outcome_values(jax.nn.one_hot(trap, states))
+        # Most of the budget goes to the trap's own pairs, and a little to drawing the others in.
         pull = jnp.where(jnp.arange(pairs) // (pairs // states) == trap, 1, 0.03)[:, None] * leads_in[None]
         noise = jax.random.normal(jax.random.fold_in(key, index), (pairs, outcomes))
         cost = jnp.where(index < self._num_traps, -pull, noise)
         return self.oracle(self.centre(), jnp.broadcast_to(cost.T, self.centre().shape))
 
     def relaxed(self) -> MDP:
-        robust = _Robust(
-            self.estimate.num_states, self._columns, l1_reach(self.share, self.radius), self.possible[None]
-        )
-        return replace(self.estimate, dynamics=robust)
+        robust = _Robust(self.task.num_states, self.columns, l1_reach(self.share, self.radius), self.possible[None])
+        return MDP.of(self.task, robust, self.rewards)
 
     def deviation(self) -> Array:
-        return l1_reach(self.share, self.radius).reshape(len(self.share), self.estimate.num_states, -1)
+        return l1_reach(self.share, self.radius).reshape(len(self.share), self.task.num_states, -1)
 
 
-def l1_reach(share: Array, radius: Any) -> Array:
+def l1_reach(share: Array, radius: Scalar) -> Array:
     """Return how far one pair can move if it spends the whole budget."""
     return jnp.where(share > 0, jnp.minimum(safe_sqrt(safe_divide(radius, share)), 2), 2)
 
 
-def concentration_radius(count: Array, outcomes: Any, failure_probability: Any) -> Array:
+def concentration_radius(count: Array, outcomes: Array | int, failure_probability: Scalar) -> Array:
     """Return a radius that holds if next states are independent given the pairs; docs/model-based.md derives it."""
     mean_square = jnp.minimum(outcomes - 1, 4 * count).sum()
     return (jnp.sqrt(mean_square) + jnp.sqrt(-8 * jnp.log(failure_probability))) ** 2 / count.sum()

@@ -1,9 +1,10 @@
 """A tabular posterior that lives on the logged rows, and so needs no table of transitions."""
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float, ScalarLike
+from jaxtyping import Array, Float
 
 from jaxrl_pess._backend.arrays import safe_divide
+from jaxrl_pess._backend.types import Scalar
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.dynamics import Operator
 from jaxrl_pess.core.mdp import MDP
@@ -31,7 +32,7 @@ class _Reweighted(Operator):
         )
 
 
-def empirical_model(task: Task, data: Dataset, worst_mass: Array | None = None) -> MDP:
+def reweighted_model(task: Task, data: Dataset, worst_mass: Array | None = None) -> MDP:
     """Return the model of the log's weighted rows. An unlogged pair is worth the least that is possible."""
     learns_rewards = task.rewards is None
     data = data if learns_rewards else replace(data, reward=jnp.zeros_like(data.reward))
@@ -41,13 +42,13 @@ def empirical_model(task: Task, data: Dataset, worst_mass: Array | None = None) 
     return MDP.of(task, dynamics, jnp.zeros((1, 1, 1)) if task.rewards is None else task.rewards)
 
 
-def bootstrap_model(keys: Array, task: Task, data: Dataset, pseudo_counts: ScalarLike) -> MDP:
+def bootstrap_model(keys: Array, task: Task, data: Dataset, pseudo_counts: Scalar) -> MDP:
     """Draw each pair's law from a Dirichlet over its rows and the worst outcome: a gamma weight for each."""
-    if data.weight is None:
+    if data.weight is None:  # Gamma(1) is the exponential, which needs no rejection
         bits = random_bits(keys[0], 1, data.action.size).reshape(data.in_memory_order(data.action).shape)
         weight = data.in_memory_order(-jnp.log(to_uniform(bits, data.row_weight.dtype)))
     else:
         weight = jnp.exp(log_gamma(keys[0], data.row_weight))
     shape = 1 if is_pooled(task, data) else task.horizon, task.num_pairs
     worst_mass = jnp.exp(log_gamma(keys[1], jnp.full(shape, pseudo_counts, weight.dtype)))
-    return empirical_model(task, replace(data, weight=weight), worst_mass)
+    return reweighted_model(task, replace(data, weight=weight), worst_mass)

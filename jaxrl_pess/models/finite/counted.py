@@ -1,35 +1,36 @@
 """What the classes on finitely many states share: a log's counts, and rewards learned from it."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxrl_pess._backend.arrays import safe_divide, safe_sqrt
+from jaxrl_pess._backend.types import Flags
 from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.module import replace
 from jaxrl_pess.core.status import InputError, Status, require
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.estimators import Table
 from jaxrl_pess.estimators.experience import Experience, arrange, count_transitions, is_pooled, map_steps
 from jaxrl_pess.estimators.pairs import from_pairs
 from jaxrl_pess.models.finite.tables import check_entries
-from jaxrl_pess.ops.tally import sum_by
+from jaxrl_pess.models.on_task import with_start
 
 
 class Counted(NamedTuple):
-    """A log as a class without endings sees it."""
+    """A log as a class sees it that has one law for all steps, and ends no episode."""
 
     task: Task
     counts: Float[Array, "S*A S"]
     rewards: Float[Array, "#H S A"]
     coverage: Float[Array, "1 S A"]
-    status: Any
+    status: Flags
 
     @property
     def share(self) -> Float[Array, " S*A"]:
+        """Each pair's share of the rows."""
         return safe_divide(self.counts.sum(axis=1), self.counts.sum())
 
 
@@ -42,6 +43,7 @@ def count_for_class(task: Task, data: Dataset, is_cautious: bool, shape: tuple[i
     counts = transition_counts(task, data)[0]
     rewards, logged = learn_rewards(task, data, is_cautious)
     status = require(counts[:, task.num_states :].sum() == 0, Status.ZERO_LIKELIHOOD)
+    # The class says something of every pair, so if rewards are known no pair is wholly uncovered.
     coverage = logged + (task.rewards is not None)
     return Counted(with_start(task, data), counts[:, : task.num_states], rewards, coverage, status)
 
@@ -67,7 +69,7 @@ def learn_rewards(
         least = jnp.minimum(rows.least(zeros), high)
         estimate = Table().predict(0.0, rows.targets(zeros, least))
         mean, _, count, squares, _ = estimate
-        # What is left of a difference of sums at the level of their rounding is no noise.
+        # The squares are a difference of two sums. Below the rounding of those, they are not noise in the rewards.
         squares = jnp.where(squares > 16 * jnp.finfo(mean.dtype).eps * jnp.sum(count * mean**2), squares, 0)
         spread = estimate._replace(residual_squares=squares).spread(low, high)
         penalty = is_cautious * math.sqrt(math.log(task.num_actions)) * spread * safe_sqrt(safe_divide(1, count))
@@ -76,11 +78,3 @@ def learn_rewards(
 
     learned, logged = map_steps(of_step, arrange(task, data, pooled=is_pooled(task, data)))
     return learned if task.rewards is None else task.rewards, logged
-
-
-def with_start(task: Task, data: Dataset) -> Task:
-    """Give the task the log's start distribution, if it has none."""
-    if task.initial is not None:
-        return task
-    starts = sum_by(jnp.clip(data.state[:, 0], 0, task.num_states - 1), data.row_weight[:, 0], task.num_states)
-    return replace(task, initial=safe_divide(starts, starts.sum()))

@@ -1,7 +1,5 @@
 """Low-rank models whose factors are learned by gradient ascent (Uehara and Sun, Definition 6). It is approximate."""
 
-from typing import Any, ClassVar
-
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -17,12 +15,13 @@ from jaxrl_pess.core.module import field
 from jaxrl_pess.core.solution import RadiusKind, Route
 from jaxrl_pess.core.status import Status, require
 from jaxrl_pess.core.task import Task
-from jaxrl_pess.models.base import ConfidenceSet, Fit, ModelClass
+from jaxrl_pess.models.base import Fit, ModelClass, ParametricFit
 from jaxrl_pess.models.finite.ball import RowBall, concentration_radius
-from jaxrl_pess.models.finite.counted import Counted, count_for_class
+from jaxrl_pess.models.finite.counted import count_for_class
 from jaxrl_pess.models.finite.tables import true_model
 from jaxrl_pess.ops.random.gamma import dirichlet
 
+# The likelihood has local maxima, so several ascents run side by side.
 _RESTARTS, _LEARNING_RATE = 4, 0.2
 # Pseudo-counts that keep the logits finite, and the gain in nats a row below which a fit has converged.
 _SMOOTHING, _TOLERANCE = 0.01, 1e-3
@@ -38,12 +37,12 @@ class LearnedLowRank(ModelClass):
 
     Args:
         prior: The Dirichlet concentration of both kinds of factor.
-        steps: Of Adam.
+        steps: How many steps of Adam to take.
     """
 
-    is_shift_invariant: ClassVar[bool] = True
+    is_shift_invariant = True
     rank: int = field(static=True)
-    prior: Any
+    prior: Scalar
     steps: int = field(static=True)
 
     def __init__(self, rank: int, prior: Scalar = 0.3, *, steps: int = 500) -> None:
@@ -60,7 +59,9 @@ class LearnedLowRank(ModelClass):
             smoothing = _SMOOTHING * sum(jnp.log(x).sum() for x in factors)
             return -(jnp.sum(log.counts * jnp.log(matmul(*factors))) + smoothing) / log.counts.sum()
 
-        def step(carry: tuple[Any, Any], _: None) -> tuple[tuple[Any, Any], None]:
+        def step(
+            carry: tuple[optax.Params, optax.OptState], _: None
+        ) -> tuple[tuple[optax.Params, optax.OptState], None]:
             logits, state = carry
             updates, state = optimiser.update(jax.grad(lambda x: loss(jax.tree.map(jax.nn.softmax, x)))(logits), state)
             return (optax.apply_updates(logits, updates), state), None
@@ -80,46 +81,41 @@ class LearnedLowRank(ModelClass):
         improved = jax.tree.map(lambda x: (x + _SMOOTHING) / (x + _SMOOTHING).sum(axis=1, keepdims=True), hidden)
         status = log.status | require(loss((weights, laws)) - loss(improved) < _TOLERANCE, Status.NOT_CONVERGED)
         logged = log.counts.sum(axis=1).reshape(log.coverage.shape)
-        return _LearnedFit(log.task, logged, status, self.prior, log, (weights, laws), hidden)
+        # Mixing cannot lengthen an L1 distance, so a ball on the mixtures lies inside the paper's set.
+        ball = RowBall(0.0, log.task, log.rewards, _columns(weights, laws), log.share[None], jnp.ones(self.rank, bool))
+        return _LearnedFit(log.task, logged, status, ball, self.prior, log.counts, hidden)
 
     def draw(self, key: Array, task: Task) -> MDP:
         empty = jnp.zeros((task.num_pairs, self.rank)), jnp.zeros((self.rank, task.num_states))
         return true_model(task, matmul(*_draw_factors(key, empty, self.prior))[None])
 
 
-def _draw_factors(key: Array, counts: Factors, prior: Any) -> Factors:
+def _draw_factors(key: Array, counts: Factors, prior: Scalar) -> Factors:
     first, second = jax.random.split(key)
     return dirichlet(first, counts[0] + prior), dirichlet(second, counts[1] + prior)
 
 
-class _LearnedFit(Fit):
-    prior: Any
-    log: Counted
-    factors: Factors
+def _columns(weights: Float[Array, "S*A d"], laws: Float[Array, "d S"]) -> Columns:
+    return Columns(laws.shape[1], weights.T[None], laws[None])
+
+
+class _LearnedFit(ParametricFit[RowBall]):
+    prior: Scalar
+    counts: Float[Array, "S*A S"]
     hidden_counts: Factors
 
     @property
     def route(self) -> Route:
         return "learned"
 
-    def estimate(self) -> MDP:
-        return self._model(self.factors)
-
     def sample(self, key: Array) -> MDP:
-        return self._model(_draw_factors(key, self.hidden_counts, self.prior))
+        return MDP.of(self.task, _columns(*_draw_factors(key, self.hidden_counts, self.prior)), self.family.rewards)
 
-    def confidence_set(self, radius: Any) -> ConfidenceSet:
-        """Mixing cannot lengthen an L1 distance, so a ball on the mixtures lies inside the paper's set."""
-        return RowBall(radius, self.estimate(), self.log.share[None], jnp.ones(len(self.factors[1]), bool))
-
-    def radius(self, key: Array, failure_probability: Any) -> tuple[Array, RadiusKind]:
-        count, rank = self.log.counts.sum(axis=1), len(self.factors[1])
+    def radius(self, key: Array, failure_probability: Scalar) -> tuple[Array, RadiusKind]:
+        count, rank = self.counts.sum(axis=1), len(self.hidden_counts[1])
         return concentration_radius(count, rank, failure_probability), "approximate"
 
-    def corollary_radius(self, failure_probability: Any, constant: Any) -> Array:
+    def corollary_radius(self, failure_probability: Scalar, constant: Scalar) -> Array:
         """Theorem 2, with ln |Φ||Ψ| replaced by the number of parameters."""
-        size = sum(x.size for x in self.factors)
-        return constant * (size - jnp.log(failure_probability)) / self.log.counts.sum()
-
-    def _model(self, factors: Factors) -> MDP:
-        return MDP.of(self.task, Columns(self.task.num_states, factors[0].T[None], factors[1][None]), self.log.rewards)
+        size = sum(x.size for x in self.hidden_counts)
+        return constant * (size - jnp.log(failure_probability)) / self.counts.sum()

@@ -1,13 +1,12 @@
 """Classes that can be listed: any finite one (Theorem 1), and low-rank ones from finite Φ and Ψ (Theorem 2)."""
 
-from typing import Any, ClassVar
-
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxrl_pess._backend.arrays import matmul, safe_divide
+from jaxrl_pess._backend.types import Flags, Scalar
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.dynamics import Columns, Dense, Operator
@@ -15,17 +14,19 @@ from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.solution import RadiusKind
 from jaxrl_pess.core.status import InputError, Status, first_cause, require
 from jaxrl_pess.core.task import Task
-from jaxrl_pess.models.base import ConfidenceSet, Fit, ModelClass
+from jaxrl_pess.models.base import ConfidenceSet, Fit, ModelClass, ParametricFit
 from jaxrl_pess.models.finite.counted import Counted, count_for_class
 from jaxrl_pess.models.finite.tables import check_entries, read_distributions, true_model
 
 
 class _Listed(ModelClass):
-    is_shift_invariant: ClassVar[bool] = True
+    """Finitely many models. One whose `log_prior` is −inf is no member."""
+
+    is_shift_invariant = True
     members: Columns
-    """With a further leading axis."""
+    """Its arrays have a further leading axis, of members."""
     log_prior: Float[Array, " members"]
-    status: Any
+    status: Flags
 
     def fit(self, task: Task, data: Dataset, is_cautious: bool = True) -> Fit:
         states = self.members.num_states
@@ -35,7 +36,8 @@ class _Listed(ModelClass):
         ratios = jnp.where(log.counts[None] > 0, safe_divide(self.members.dense()[:, 0], empirical[None]), 1)
         likelihood = jnp.where(self.log_prior > -jnp.inf, jnp.sum(log.counts[None] * jnp.log(ratios), (1, 2)), -jnp.inf)
         status = log.status | require(likelihood.max() > -jnp.inf, Status.ZERO_LIKELIHOOD)
-        return _ListedFit(log.task, log.coverage, first_cause(self.status, status), self, log, likelihood)
+        family = _Shortlist(0.0, log, self, likelihood.argmax().astype(jnp.int32))
+        return _ListedFit(log.task, log.coverage, first_cause(self.status, status), family, likelihood)
 
     def draw(self, key: Array, task: Task) -> MDP:
         return true_model(task, self.member(jax.random.categorical(key, self.log_prior)).dense(), self.status)
@@ -97,43 +99,9 @@ class LowRank(_Listed):
         )
 
 
-class _ListedFit(Fit):
-    model: _Listed
-    log: Counted
-    likelihood: Float[Array, " members"]
-
-    def member(self, index: Array) -> MDP:
-        return MDP.of(self.task, self.model.member(index), self.log.rewards)
-
-    def estimate(self) -> MDP:
-        return self.member(self.likelihood.argmax())
-
-    def sample(self, key: Array) -> MDP:
-        return self.member(jax.random.categorical(key, self.model.log_prior + self.likelihood - self.likelihood.max()))
-
-    def gaps(self) -> Float[Array, "members S*A"]:
-        """Return each member's L1 distance from the estimate, at each pair."""
-        rows = self.model.members.dense()[:, 0]
-        return jnp.abs(rows - rows[self.likelihood.argmax()][None]).sum(axis=-1)
-
-    def distances(self) -> Float[Array, " members"]:
-        distances = jnp.where(self.model.log_prior > -jnp.inf, matmul(self.gaps() ** 2, self.log.share), jnp.inf)
-        return distances.at[self.likelihood.argmax()].set(0)
-
-    def confidence_set(self, radius: Any) -> ConfidenceSet:
-        # The default radius is some member's own distance, which rounding must not exclude.
-        return _Shortlist(radius, self, self.distances() <= radius * (1 + 1e-5))
-
-    def radius(self, key: Array, failure_probability: Any) -> tuple[Array, RadiusKind]:
-        """Each likelihood ratio to the truth has mean at most 1, so none is above M/δ except with probability δ."""
-        margin = jnp.log(len(self.likelihood) / failure_probability)
-        return jnp.where(self.likelihood >= self.likelihood.max() - margin, self.distances(), 0).max(), "proved"
-
-    def corollary_radius(self, failure_probability: Any, constant: Any) -> Array:
-        return constant * jnp.log(len(self.likelihood) / failure_probability) / self.log.counts.sum()
-
-
 class _Least(Operator):
+    """Each pair takes the worst of the members that are inside the set."""
+
     members: Columns
     is_inside: Bool[Array, "1 members"]
 
@@ -143,28 +111,60 @@ class _Least(Operator):
 
 
 class _Shortlist(ConfidenceSet):
-    """The parameter is a member's index."""
+    """The parameter is a member's index, and `best` is the estimate's."""
 
-    is_finite: ClassVar[bool] = True
-    fit: _ListedFit
-    is_inside: Bool[Array, " members"]
+    is_finite = True
+    log: Counted
+    listed: _Listed
+    best: Int[Array, ""]
 
     def centre(self) -> Array:
-        return self.fit.likelihood.argmax().astype(jnp.int32)
+        return self.best
 
     def model(self, parameters: Array) -> MDP:
-        return self.fit.member(parameters)
+        return MDP.of(self.log.task, self.listed.member(parameters), self.log.rewards)
 
     @property
     def num_starts(self) -> int:
-        return len(self.is_inside)
+        return len(self.listed.log_prior)
 
     def start(self, key: Array, index: Array) -> Array:
-        return jnp.where(self.is_inside[index], index, self.centre()).astype(jnp.int32)
+        return jnp.where(self._is_inside()[index], index, self.best).astype(jnp.int32)
 
     def relaxed(self) -> MDP:
-        members = jax.tree.map(lambda x: x.swapaxes(0, 1), self.fit.model.members)
-        return MDP.of(self.fit.task, _Least(members.num_states, members, self.is_inside[None]), self.fit.log.rewards)
+        members = jax.tree.map(lambda x: x.swapaxes(0, 1), self.listed.members)
+        return MDP.of(self.log.task, _Least(members.num_states, members, self._is_inside()[None]), self.log.rewards)
 
     def deviation(self) -> Array:
-        return jnp.where(self.is_inside[:, None], self.fit.gaps(), 0).max(axis=0).reshape(self.fit.coverage.shape)
+        return jnp.where(self._is_inside()[:, None], self._gaps(), 0).max(axis=0).reshape(self.log.coverage.shape)
+
+    def distances(self) -> Float[Array, " members"]:
+        """Return what the radius limits, for each member."""
+        distances = jnp.where(self.listed.log_prior > -jnp.inf, matmul(self._gaps() ** 2, self.log.share), jnp.inf)
+        return distances.at[self.best].set(0)
+
+    def _gaps(self) -> Float[Array, "members S*A"]:
+        """Return each member's L1 distance from the estimate, at each pair."""
+        rows = self.listed.members.dense()[:, 0]
+        return jnp.abs(rows - rows[self.best][None]).sum(axis=-1)
+
+    def _is_inside(self) -> Bool[Array, " members"]:
+        # The default radius is some member's own distance, which rounding must not exclude.
+        return self.distances() <= self.radius * (1 + 1e-5)
+
+
+class _ListedFit(ParametricFit[_Shortlist]):
+    likelihood: Float[Array, " members"]
+    """Its logarithm, up to a constant."""
+
+    def sample(self, key: Array) -> MDP:
+        log_posterior = self.family.listed.log_prior + self.likelihood - self.likelihood.max()
+        return self.family.model(jax.random.categorical(key, log_posterior))
+
+    def radius(self, key: Array, failure_probability: Scalar) -> tuple[Array, RadiusKind]:
+        """Each likelihood ratio to the truth has mean at most 1, so none is above M/δ except with probability δ."""
+        is_plausible = self.likelihood >= self.likelihood.max() - jnp.log(len(self.likelihood) / failure_probability)
+        return jnp.where(is_plausible, self.family.distances(), 0).max(), "proved"
+
+    def corollary_radius(self, failure_probability: Scalar, constant: Scalar) -> Array:
+        return constant * jnp.log(len(self.likelihood) / failure_probability) / self.family.log.counts.sum()

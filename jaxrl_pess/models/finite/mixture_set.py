@@ -27,6 +27,8 @@ def slopes_of(bases: Float[Array, "groups d S S*A"]) -> Float[Array, "n cells"]:
 
 
 class _WithinEllipsoid(Operator):
+    """Each pair takes its worst θ in an ellipsoid around the set, but does no worse than on the whole simplex."""
+
     bases: Float[Array, "1 groups d S S*A"]
     best: Float[Array, "1 groups d"]
     axes: Float[Array, "1 n n"]
@@ -39,6 +41,8 @@ class _WithinEllipsoid(Operator):
 
 
 class MixtureSet(ConfidenceSet):
+    """The parameters are θ, and `best` is the estimate's."""
+
     log: Counted
     bases: Float[Array, "groups d S S*A"]
     best: Float[Array, "groups d"]
@@ -95,5 +99,6 @@ class MixtureSet(ConfidenceSet):
         """Return the axes of an ellipsoid around the set: ‖Δ‖₁² ≥ 2‖Δ‖₂², and no move is longer than √(2·groups)."""
         metric = ridge_gram(self._slopes, jnp.tile(2 * self.log.share, self.bases.shape[2]), 0.0)
         longest = 2 * len(self.best)
+        # The ridge bounds the directions that the log does not see, and costs about a tenth more radius.
         ridge = 0.1 * self.radius / longest + 1e-5 * jnp.trace(metric) + 1e-12
         return jnp.sqrt(self.radius + ridge * longest) * whitener(metric + ridge * jnp.eye(len(metric)))

@@ -1,10 +1,9 @@
 """Tables of transition probabilities: reading a user's, limiting their size, and making a true model of one."""
 
-from typing import Any
-
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
+from jaxrl_pess._backend.types import Flags
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.dynamics import Dense
 from jaxrl_pess.core.mdp import MDP
@@ -12,12 +11,14 @@ from jaxrl_pess.core.module import replace
 from jaxrl_pess.core.status import InputError, Status, require
 from jaxrl_pess.core.task import Task
 
+# 256 MiB in float32.
 _MOST_ENTRIES = 2**26
 
 
-def read_distributions(name: str, given: ArrayLike, axes: str) -> tuple[Array, Any]:
+def read_distributions(name: str, given: ArrayLike, axes: str) -> tuple[Array, Flags]:
     """Return an array with a distribution along its last axis, and its status."""
     array, names = inputs.as_floats(name, given), axes.split(", ")
+    # Axes of one name must be of one length.
     if array.ndim != len(names) or 0 in array.shape or len(set(zip(names, array.shape, strict=True))) > len(set(names)):
         raise InputError(f"{name} has shape {array.shape}; it must be [{axes}].")
     status = require(
@@ -36,7 +37,7 @@ def check_entries(entries: int, most: int = _MOST_ENTRIES) -> None:
         )
 
 
-def true_model(task: Task, rows: Float[Array, "#H S*A S"], status: Any = 0) -> MDP:
+def true_model(task: Task, rows: Float[Array, "#H S*A S"], status: Flags = 0) -> MDP:
     """Return a model drawn from a prior. As in the paper, its task tells learners the rewards."""
     if task.rewards is None or task.initial is None:
         raise InputError("A prior is over transitions alone. Give the task `rewards` and `initial`.")

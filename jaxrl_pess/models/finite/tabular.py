@@ -1,7 +1,6 @@
 """Every pair has a transition law of its own (Uehara and Sun, Corollary 1)."""
 
 import math
-from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -17,12 +16,13 @@ from jaxrl_pess.core.solution import RadiusKind
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.models.base import ConfidenceSet, Draws, Fit, ModelClass
 from jaxrl_pess.models.finite.ball import RowBall, concentration_radius
-from jaxrl_pess.models.finite.bootstrap import bootstrap_model, empirical_model
-from jaxrl_pess.models.finite.counted import learn_rewards, transition_counts, with_start
+from jaxrl_pess.models.finite.bootstrap import bootstrap_model, reweighted_model
+from jaxrl_pess.models.finite.counted import learn_rewards, transition_counts
 from jaxrl_pess.models.finite.tables import true_model
+from jaxrl_pess.models.on_task import with_start
 from jaxrl_pess.ops.random.gamma import dirichlet, log_gamma
 
-# In probabilities: of one model, and of all that are drawn together.
+# Draws are made all at once up to this many probabilities in one model, and this many in them all.
 _TINY, _MOST_AT_ONCE = 200, 2**16
 
 
@@ -36,9 +36,9 @@ class Tabular(ModelClass):
             look good by chance.
     """
 
-    is_shift_invariant: ClassVar[bool] = True
-    prior: Any
-    pseudo_counts: Any
+    is_shift_invariant = True
+    prior: Scalar | None
+    pseudo_counts: Scalar | None
 
     def __init__(self, prior: Scalar | None = None, *, pseudo_counts: Scalar | None = None) -> None:
         self.prior = None if prior is None else inputs.as_positive("prior", prior)
@@ -76,7 +76,9 @@ class _TabularFit(Fit):
         return transition_counts(self.task, self.data) if self.held_counts is None else self.held_counts
 
     def estimate(self) -> MDP:
-        return empirical_model(self.task, self.data) if self.model.prior is None else self._from_counts(self.counts)
+        if self.model.prior is None:
+            return reweighted_model(self.task, self.data)
+        return self._with_columns(self._frequencies(self.counts))
 
     def sample(self, key: Array) -> MDP:
         if self.model.prior is None:
@@ -91,24 +93,26 @@ class _TabularFit(Fit):
         return Draws(self._draw_columns(key, count), self._with_columns)
 
     def _draw_columns(self, key: Array, count: int) -> Float[Array, "count #H outcomes S*A"]:
+        assert self.model.prior is not None
         concentration = self.counts.mT + self.model.prior * self._possible(self.counts)[None, :, None]
         return jax.nn.softmax(log_gamma(key, jnp.broadcast_to(concentration, (count, *concentration.shape))), axis=2)
 
-    def confidence_set(self, radius: Any) -> ConfidenceSet:
+    def confidence_set(self, radius: Scalar) -> ConfidenceSet:
         counts = self.counts
-        return RowBall(radius, self._from_counts(counts), counts.sum(axis=-1) / counts.sum(), self._possible(counts))
+        columns, share = Columns(self.task.num_states, self._frequencies(counts)), counts.sum(axis=-1) / counts.sum()
+        return RowBall(radius, self.task, self.rewards, columns, share, self._possible(counts))
 
-    def radius(self, key: Array, failure_probability: Any) -> tuple[Array, RadiusKind]:
+    def radius(self, key: Array, failure_probability: Scalar) -> tuple[Array, RadiusKind]:
         counts = self.counts
         return concentration_radius(counts.sum(axis=-1), self._possible(counts).sum(), failure_probability), self._kind
 
-    def pair_radius(self, key: Array, failure_probability: Any) -> tuple[Array, RadiusKind]:
+    def pair_radius(self, key: Array, failure_probability: Scalar) -> tuple[Array, RadiusKind]:
         """Hoeffding's inequality, for every set of outcomes of every pair."""
         counts = self.counts
         log_events = self._possible(counts).sum() * math.log(2) + math.log(counts[..., 0].size)
         return 2 * (log_events - jnp.log(failure_probability)) / counts.sum(), self._kind
 
-    def corollary_radius(self, failure_probability: Any, constant: Any) -> Array:
+    def corollary_radius(self, failure_probability: Scalar, constant: Scalar) -> Array:
         rows, pairs = self.data.row_weight.sum(), self.task.num_pairs
         return constant * self.task.num_states * pairs * jnp.log(rows * pairs / failure_probability) / rows
 
@@ -118,13 +122,14 @@ class _TabularFit(Fit):
         return "calibrated" if self.data.chained or self.data.weight is not None else "proved"
 
     def _possible(self, counts: Array) -> Array:
+        """Mark the outcomes that a model may use: every state, and ending if some logged episode ended."""
         return (jnp.arange(counts.shape[-1]) < self.task.num_states) | (counts[..., -1].sum() > 0)
 
-    def _from_counts(self, counts: Array) -> MDP:
+    def _frequencies(self, counts: Array) -> Float[Array, "#H outcomes S*A"]:
         """Any law is as likely as another for an unlogged pair, which is taken to stay where it is."""
         totals = counts.sum(axis=-1, keepdims=True)
         stays = jax.nn.one_hot(jnp.arange(self.task.num_pairs) // self.task.num_actions, counts.shape[-1])
-        return self._with_columns(jnp.where(totals > 0, safe_divide(counts, totals), stays[None]).mT)
+        return jnp.where(totals > 0, safe_divide(counts, totals), stays[None]).mT
 
     def _with_columns(self, columns: Array) -> MDP:
         return MDP.of(self.task, Columns(self.task.num_states, columns), self.rewards)
