@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.optimize import linprog, minimize
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
+from test_model_based import slow
 
 import jaxrl_pess as jp
 from benchmarks.peers.yardsticks import worst_value_numpy
@@ -24,6 +25,7 @@ TASK = jp.Task(2, 2, 2, rewards=[[0, 0], [1, 1]], initial=[1, 0])
 LOG = log_of(np.array([[[9, 21], [24, 46]], [[0, 0], [0, 0]]]))
 
 
+@pytest.mark.parametrize("tolerance", ["float32", slow("float64")], indirect=True)
 def test_the_closed_form_is_reproduced(tolerance):
     counts = np.array([[[18, 42], [49, 91]], [[0, 0], [0, 0]]])
     solution = jp.solve(jp.CPPO(models.Tabular(), radius=0.05), TASK, log_of(counts)).check()
@@ -50,12 +52,17 @@ def test_the_radius_says_where_it_comes_from():
 
     algorithms = [(jp.CPPO(), pairs), (jp.CPPO(), LOG), (jp.CPPO.paper(), LOG)]
     assert [described(*x) for x in algorithms] == ["proved", "calibrated", "corollary"]
-    fit = models.Tabular().fit(TASK, pairs)
-    assert_allclose(fit.radius(None, 0.05)[0], (2 + np.sqrt(8 * np.log(20))) ** 2 / 100, rtol=1e-5)
-    assert_allclose(fit.corollary_radius(0.05, 3), 3 * 8 * np.log(400 / 0.05) / 100, rtol=1e-5)
+
+    @jax.jit
+    def radii(data):
+        fit = models.Tabular().fit(TASK, data)
+        return fit.radius(None, 0.05)[0], fit.corollary_radius(0.05, 3)
+
+    expected = (2 + np.sqrt(8 * np.log(20))) ** 2 / 100, 3 * 8 * np.log(400 / 0.05) / 100
+    assert_allclose(radii(pairs), expected, rtol=1e-5)
 
 
-@pytest.mark.parametrize("outcomes", [5, 120])
+@pytest.mark.parametrize("outcomes", [5, slow(120)])
 def test_the_oracles_solve_their_programs(outcomes, rng):
     rows, cost = np.zeros((3, outcomes)), rng.normal(size=(3, outcomes))
     rows[:, :4], weight = rng.dirichlet(np.ones(4), 3), np.array([0.7, 0.3, 0])
@@ -113,7 +120,7 @@ def brute_force(wins, R):
     return best
 
 
-@pytest.mark.parametrize("kind", ["tabular", "finite", "low-rank", "mixture"])
+@pytest.mark.parametrize("kind", [slow("tabular"), "finite", "low-rank", "mixture"])
 def test_tiny_cases_match_brute_force(kind, rng):
     def case():
         R, counts, radius = (
@@ -155,7 +162,7 @@ def test_tiny_cases_match_brute_force(kind, rng):
         assert solution.lower - 0.003 <= expected <= solution.upper + 0.003  # the brute force's own resolution
 
 
-@pytest.mark.parametrize("kind", ["knr", "gp"])
+@pytest.mark.parametrize("kind", ["knr", slow("gp")])
 def test_tiny_regulators_match_brute_force(kind, rng):
     state, action, grid = rng.normal(size=(24, 1)) / 2, np.arange(24) % 2, models.Grid(-3, 3, 31)
     reached = 0.5 + 0.05 * action[:, None] + 0.3 * state + 0.1 * rng.normal(size=(24, 1))
@@ -182,6 +189,7 @@ def test_tiny_regulators_match_brute_force(kind, rng):
     assert solution.lower <= expected <= solution.upper + 1e-4
 
 
+@pytest.mark.slow
 def test_the_estimate_is_near_a_many_start_search(rng):
     def trial(key):
         mdp = jp.envs.random_tabular(key, 20, 4, 10, concentration=0.3)
@@ -207,6 +215,7 @@ def test_the_estimate_is_near_a_many_start_search(rng):
     assert np.mean(excess) < 0.01
 
 
+@pytest.mark.slow
 def test_an_empty_set_and_an_unfinished_search_are_flagged(monkeypatch):
     mdp = jp.envs.random_tabular(jax.random.key(0), 5, 2, 6, concentration=1.0)
     data = jp.collect(jax.random.key(0), mdp, jp.envs.uniform(mdp), 100)
@@ -218,6 +227,7 @@ def test_an_empty_set_and_an_unfinished_search_are_flagged(monkeypatch):
     assert np.isnan(solutions.policy.table[1:]).all() and np.isnan(solutions.lower[1:]).all()
 
 
+@pytest.mark.slow
 def test_a_mixture_may_repeat_a_model(rng):
     bases = rng.dirichlet(np.full(4, 0.5), (8, 4, 4, 2))
     bases[:, 1], bases[4:] = bases[:, 0], bases[4:, :1]
@@ -227,7 +237,7 @@ def test_a_mixture_may_repeat_a_model(rng):
         data = jp.Dataset.from_transitions(state, action, 0 * state, next_state, weight=1e6 * bases.mean(0).ravel())
         fit = models.LinearMixture(bases).fit(task, data)
         found = fit.confidence_set(1e-6)
-        return fit.status, fit.estimate().transitions, found.distance(found.start(jax.random.key(0), 0) - fit.best)
+        return fit.status, fit.estimate().transitions, found.distance(found.start(jax.random.key(0), 0) - found.best)
 
     status, estimate, spent = jax.jit(jax.vmap(searched))(bases)
     assert not status.any() and (spent <= 1.01e-6).all()

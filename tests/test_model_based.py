@@ -1,5 +1,8 @@
 """What every pairing of an algorithm and a model class must do."""
 
+from functools import cache
+from itertools import product
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -34,24 +37,49 @@ def value_in(env, policy):
     return jp.evaluate(env, policy) if isinstance(env, jp.MDP) else jp.rollout(KEY, env, policy, 500).value
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
-@pytest.mark.parametrize("kind", CLASSES)
-def test_every_pair_keeps_the_contract(kind, algorithm):
-    env, model = CLASSES[kind]()
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
+@cache
+def problem(kind):
+    """Return a true model and its class, built by one program rather than by one for each operation."""
+    return jax.jit(CLASSES[kind])()
+
+
+@cache
+def partly_covered_logs(kind):
+    """Return an empty log, eight of 1 episode and three of 600, with the optimal value."""
+    env, _ = problem(kind)
     is_finite = isinstance(env, jp.MDP)
     best = jp.plan(env).policy.table if is_finite else env.epsilon_optimal(0)
-    # Partial coverage: one action is logged only where it is optimal.
+    # One action is logged only where it is optimal.
     other = jnp.array([0.25, 0.25, 0])
     behaviour = 0.5 * best + other[None, None] if is_finite else lambda h, s: 0.5 * best(h, s) + other
 
-    def trial(key, episodes):
-        data = jp.collect(key, env, behaviour, 600)
-        data = replace(data, length=jnp.where(jnp.arange(600) < episodes, 3, 0))
-        solution = jp.solve(ALGORITHMS[algorithm](model), env.task, data, key=key)
-        return solution.status, solution.value, solution.lower, solution.upper, value_in(env, solution.policy)
+    def log(key, episodes):
+        return replace(jp.collect(key, env, behaviour, 600), length=jnp.where(jnp.arange(600) < episodes, 3, 0))
 
-    status, value, lower, upper, truth = jp.batch(trial)(jp.keys(0, 12), np.r_[0, [1] * 8, [600] * 3])
-    gaps = jax.jit(value_in)(env, best) - truth
+    return jp.batch(log)(jp.keys(0, 12), np.r_[0, [1] * 8, [600] * 3]), jax.jit(value_in)(env, best)
+
+
+values_in = jax.jit(jax.vmap(value_in, (None, 0)))
+QUICK_PAIRS = {("finite", "pspo"), ("finite", "cppo"), ("tabular", "pspo"), ("gp", "pspo")}
+
+
+@pytest.mark.parametrize(
+    ("kind", "algorithm"), [pair if pair in QUICK_PAIRS else slow(*pair) for pair in product(CLASSES, ALGORITHMS)]
+)
+def test_every_pair_keeps_the_contract(kind, algorithm):
+    (env, model), (logs, optimum) = problem(kind), partly_covered_logs(kind)
+
+    def trial(key, data):
+        solution = jp.solve(ALGORITHMS[algorithm](model), env.task, data, key=key)
+        return solution.status, solution.value, solution.lower, solution.upper, solution.policy
+
+    *numbers, policies = jp.batch(trial)(jp.keys(0, 12), logs)
+    status, value, lower, upper, truth = jax.device_get((*numbers, values_in(env, policies)))
+    gaps = float(optimum) - truth
     assert status.tolist() == [jp.Status.BAD_EPISODE] + 11 * [0] and np.isnan([value[0], truth[0]]).all()
     assert gaps[9:].mean() < min(0.03, gaps[1:9].mean() / 2)
     assert np.abs(value - truth)[9:].max() < (0.1 if algorithm == "pspo" else 0.5)
@@ -60,6 +88,7 @@ def test_every_pair_keeps_the_contract(kind, algorithm):
 
 
 @pytest.mark.parametrize("draw", [envs.random_gp, envs.random_knr])
+@pytest.mark.slow
 def test_pspo_shuns_an_unlogged_action_that_only_the_prior_favours(draw):
     def gap(seed, key):
         env, model = draw(jax.random.key(seed), 1, 3, 3)
@@ -94,10 +123,10 @@ def test_a_constant_in_every_reward_changes_only_the_values(algorithm):
     assert algorithm != "pspo" or jp.suboptimality(mdp, solved(1e5, low=0).policy) < 0.03
 
 
-@pytest.mark.parametrize("rewards", ["known", "learned"])
-@pytest.mark.parametrize("kind", ["finite", "mixture", "knr"])
+@pytest.mark.parametrize("rewards", [slow("known"), "learned"])
+@pytest.mark.parametrize("kind", ["finite", slow("mixture"), slow("knr")])
 def test_every_kind_of_class_ignores_a_constant_in_the_rewards(kind, rewards):
-    env, model = CLASSES[kind]()
+    env, model = problem(kind)
     is_finite = isinstance(env, jp.MDP)
     data = jp.collect(KEY, env, envs.uniform(env) if is_finite else env.epsilon_optimal(1), 100)
 
@@ -237,7 +266,7 @@ def test_each_iteration_draws_afresh_and_the_warm_up_draws_once():
 
 
 def test_learned_factors_generalise_and_say_that_they_are_approximate():
-    mdp, _ = envs.random_low_rank(KEY, 12, 3, 3, rank=2)
+    mdp, _ = jax.jit(lambda: envs.random_low_rank(KEY, 12, 3, 3, rank=2))()
     data = jp.collect_pairs(KEY, mdp, np.full((12, 3), 1 / 36), 3000)
     fitted, counted = (
         jax.jit(lambda m=m: m.fit(mdp.task, data).estimate().transitions)()
@@ -261,7 +290,7 @@ def test_the_grid_matches_a_closed_form():
         assert_allclose(value, np.sum(np.exp(-1.36 * 0.64 ** np.arange(4) / (2 * widths)) / widths), rtol=1e-9)
 
 
-@pytest.mark.parametrize("rewards", ["known", "learned"])
+@pytest.mark.parametrize("rewards", [slow("known"), "learned"])
 def test_beyond_three_dimensions_the_advantage_is_fitted(rewards):
     # The action pushes the first of five coordinates, which is rewarded for being near 0.
     task = jp.Task(3, None, 2, rewards=lambda s, a: jnp.exp(-(s[0] ** 2)), initial=jax.random.normal(KEY, (64, 5)))
@@ -285,6 +314,7 @@ def test_a_log_that_the_class_cannot_produce_is_flagged():
             assert solution.status == jp.Status.ZERO_LIKELIHOOD and np.isnan(solution.policy.table).all()
 
 
+@pytest.mark.slow
 def test_a_grid_that_cannot_hold_the_problem_is_flagged():
     task = jp.Task(6, None, 2, rewards=lambda s, a: jax.nn.sigmoid(s[0]), initial=[[0.0]])
     env = models.Regulator(task, lambda s, a: s + a - 0.5, 0.1)
@@ -323,6 +353,7 @@ def test_mismatched_classes_get_a_clear_error():
             call()
 
 
+@pytest.mark.slow
 def test_every_class_lowers_for_a_gpu_at_full_precision():
     def solutions(key):
         for kind in ("tabular", "mixture", "low-rank", "gp"):

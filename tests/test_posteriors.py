@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
-from test_model_based import CLASSES, KEY
+from test_model_based import CLASSES, KEY, problem, slow
 
 import jaxrl_pess as jp
 from jaxrl_pess import diagnostics, envs, models
@@ -59,7 +59,7 @@ def test_listed_posteriors_follow_bayes_rule(rng):
         assert_moments(sample, mean, np.sqrt(square - mean**2))
 
 
-@pytest.mark.parametrize("counts", [(1, 0, 2), (3000, 1500, 500)], ids=["broad", "narrow, at an edge"])
+@pytest.mark.parametrize("counts", [(1, 0, 2), slow((3000, 1500, 500))], ids=["broad", "narrow, at an edge"])
 def test_the_mixture_posterior_matches_quadrature(counts):
     bases = np.tile(np.array([[0.7, 0.2, 0.1], [0.2, 0.7, 0.1], [0.3, 0.2, 0.5]])[:, None, None], (1, 3, 1, 1))
     bases[:, 1, 0] = np.eye(3)  # the unlogged state shows the weights themselves
@@ -94,9 +94,10 @@ def test_gaussian_posteriors_match_scikit_learn(kind, rng):
 
 
 @pytest.mark.parametrize("kind", [*CLASSES, "bilinear"])
+@pytest.mark.slow
 def test_simulation_based_calibration(kind):
     """The truth's rank among posterior draws is uniform."""
-    env, model = envs.random_bilinear(KEY, 4, 3, 3, 2) if kind == "bilinear" else CLASSES[kind]()
+    env, model = envs.random_bilinear(KEY, 4, 3, 3, 2) if kind == "bilinear" else problem(kind)
     is_finite = isinstance(env, jp.MDP)
 
     def trial(key):
@@ -104,7 +105,7 @@ def test_simulation_based_calibration(kind):
         truth = model.draw(keys[0], env.task)
         pairs = np.full((4, 3), 1 / 12) if is_finite else lambda k: (jax.random.normal(k, (1,)) / 2, 1)
         fit = model.fit(env.task, jp.collect_pairs(keys[1], truth, pairs, 12))
-        points = jnp.arange(4.0) if is_finite else fit.shifts.nodes.points[:, 0]
+        points = jnp.arange(4.0) if is_finite else fit.family.nodes.points[:, 0]
         at = 1 if is_finite else len(points) // 2
 
         def statistic(mdp):
@@ -121,8 +122,9 @@ def test_simulation_based_calibration(kind):
 
 
 @pytest.mark.parametrize("kind", CLASSES)
+@pytest.mark.slow
 def test_the_default_radius_reaches_the_truth(kind):
-    env, model = CLASSES[kind]()
+    env, model = problem(kind)
 
     def trial(key):
         truth = model.draw(key, env.task) if kind != "gp" else models.Regulator(env.task, bump, 0.3)
@@ -133,8 +135,8 @@ def test_the_default_radius_reaches_the_truth(kind):
         if isinstance(env, jp.MDP):
             gaps = jnp.abs(truth.transitions - fit.estimate().transitions).sum(-1)
             return jnp.mean(gaps[data.state, data.action] ** 2) <= radius * 1.0001
-        errors = fit.shifts.nodes.on_pairs(truth.mean, 3) - fit.shifts.means
-        shift = jnp.linalg.lstsq(fit.shifts.basis, errors, rcond=1e-4)[0] / (0.3 if kind == "gp" else 1)
+        errors = fit.family.nodes.on_pairs(truth.mean, 3) - fit.family.means
+        shift = jnp.linalg.lstsq(fit.family.basis, errors, rcond=1e-4)[0] / (0.3 if kind == "gp" else 1)
         return jnp.linalg.norm(shift) <= radius
 
     def bump(state, action):  # its norm is the GP's scale
@@ -144,7 +146,7 @@ def test_the_default_radius_reaches_the_truth(kind):
 
 
 def test_coverage_measures_match_their_definitions(rng):
-    mdp, model = CLASSES["finite"]()
+    mdp, model = problem("finite")
     best, offline = diagnostics.visitation(mdp, jp.plan(mdp).policy), rng.dirichlet(np.ones(12)).reshape(4, 3)
     assert_allclose(best, jp.occupancy(mdp, jp.plan(mdp).policy).mean(0), atol=1e-6)
     ratio = diagnostics.density_ratio(best, offline)
@@ -181,13 +183,15 @@ def test_a_condition_number_ignores_units_and_sees_rare_pairs(rng):
         diagnostics.relative_condition_number(features[:3], comparator, offline)
 
 
+@pytest.mark.slow
 def test_a_regulators_coefficient_is_below_its_condition_number():
-    env, model = CLASSES["knr"]()
+    env, model = problem("knr")
     best, offline = (jp.collect(KEY, env, env.epsilon_optimal(epsilon), 200) for epsilon in (0, 1))
     value, is_exact = diagnostics.concentrability(KEY, model, env, best, offline)
     assert not is_exact and 1 < value < diagnostics.relative_condition_number(model.features, best, offline)
 
 
+@pytest.mark.slow
 def test_the_bayesian_gap_matches_a_closed_form():
     # Two actions win with uniform chances, and the log says nothing of them: the gap is E max − 1/2 = 1/6.
     task, model = jp.Task(2, 2, 2, rewards=[[0, 0], [1, 1]], initial=[1, 0]), models.Tabular(prior=1.0)
