@@ -1,3 +1,4 @@
+import csv
 import errno
 import json
 import shutil
@@ -5,6 +6,7 @@ import subprocess
 import sys
 import time
 from collections import namedtuple
+from pathlib import Path
 
 import filelock
 import jax
@@ -160,6 +162,42 @@ def test_damage_to_the_other_files_is_noticed(tmp_path, caplog):
         results.frame()
 
 
+@pytest.fixture
+def from_version_0_1(tmp_path):
+    """A folder that version 0.1.0 wrote, less its pictures and its smaller tables; and its spec."""
+    folder = shutil.copytree(Path(__file__).parent / "stored" / "study-0.1", tmp_path / "old")
+    (tmp_path / "spec.toml").write_text(json.loads((folder / "study.json").read_text())["spec"])
+    return folder, tmp_path / "spec.toml"
+
+
+def test_a_study_of_format_1_opens_and_is_rebuilt_with_the_same_table(from_version_0_1):
+    folder, source = from_version_0_1
+    table = list(csv.DictReader((folder / "summary.csv").read_text().splitlines()))
+    old = jp.load_study(folder)
+    rows = old.frame()
+    assert [x["algorithm"] for x in old.summary] == [x["algorithm"] for x in table] and len(rows) == 18
+    assert_allclose([x["mean"] for x in old.summary], [float(x["mean"]) for x in table])
+    assert_allclose(old.values("suboptimality").mean(axis=1), [float(x["mean"]) for x in table], rtol=1e-6)
+    assert old.better == "lower" and old.plot().axes
+
+    again = jp.Study.from_toml(source).run(folder)
+    assert again.frame().equals(rows) and again.record["versions"] == old.record["versions"]
+    assert [x["mean"] for x in jp.load_study(folder).summary] == [x["mean"] for x in old.summary]
+
+
+@pytest.mark.parametrize("is_reordered", [False, True])
+def test_a_study_from_another_version_is_never_added_to_or_relabelled(is_reordered, from_version_0_1):
+    folder, source = from_version_0_1
+    if is_reordered:
+        record = json.loads((folder / "study.json").read_text())
+        record["groups"][0]["cells"].reverse()
+        (folder / "study.json").write_text(json.dumps(record))
+    before = {file: file.read_bytes() for file in folder.rglob("[!.]*.*")}
+    with pytest.raises(jp.InputError, match=r"0\.1\.0.*choose another --out"):
+        jp.Study.from_toml(source, replications=6 if is_reordered else 7).run(folder)
+    assert before == {file: file.read_bytes() for file in folder.rglob("[!.]*.*")}
+
+
 def test_no_changed_bit_of_a_chunk_gives_other_numbers(tmp_path):
     path, numbers = tmp_path / "chunk.npz", np.arange(3000.0)
     np.savez(path, x=numbers)
@@ -186,6 +224,7 @@ def uninterrupted(tmp_path_factory):
     return folder / "spec.toml", np.concatenate([group.run(0, 0, 3000)["estimate"].T for group in plan.groups])
 
 
+@pytest.mark.slow
 def test_a_killed_command_resumes_on_four_devices(uninterrupted, tmp_path):
     source, expected = uninterrupted
     command = sys.executable, "-c", "from jaxrl_pess.cli.main import app; app()", "study", source, "--out", tmp_path
@@ -201,6 +240,7 @@ def test_a_killed_command_resumes_on_four_devices(uninterrupted, tmp_path):
     assert results.record["device"] == "cpu; 4 × cpu" and not list(tmp_path.rglob("*.partial"))
 
 
+@pytest.mark.slow
 def test_a_cluster_that_loses_a_worker_gives_the_same_rows(uninterrupted, monkeypatch):
     pytest.importorskip("distributed")
     monkeypatch.setattr(schedule, "_MOST_ROWS", 2048)

@@ -2,6 +2,7 @@ import csv
 import json
 import subprocess
 import sys
+from functools import partial
 
 import duckdb
 import jax
@@ -24,6 +25,9 @@ env = {{ name = "riverswim", horizon = 8 }}
 behaviour = {{ name = "epsilon-optimal", epsilon = 0.5 }}
 algorithms = [{{ name = "pevi" }}, {{ name = "plug-in", label = "{LABEL}" }}]
 """
+
+
+slow = partial(pytest.param, marks=pytest.mark.slow)
 
 
 def command(*arguments):
@@ -99,7 +103,9 @@ def test_the_worst_cases_follow_the_direction_of_the_measure(trial, better, tail
     assert ("worst" in tails) == (results.summary[0]["worst_5_percent"] is not None) == ("worst 5%" in page)
 
 
-def test_the_worst_over_an_axis_follows_each_measures_direction():
+def test_the_worst_over_an_axis_follows_each_measures_direction(monkeypatch):
+    monkeypatch.setattr("jaxrl_pess.study.results.page.write_report", lambda folder, record: None)
+
     def trial(key, x, level):
         return {"value": level + 0 * x, "loss": level + 0 * x}
 
@@ -213,10 +219,12 @@ def test_a_spec_may_be_typed_loosely(tmp_path):
         ('{name="gymnasium", id="FrozenLake-v1", horizon=9, options={is_slippery=false}}', '"uniform"', '"plug-in"'),
         ('{name="hard-instance", first=0.7, second=0.3}', '{name="pulls", shares=[1, 2, 0]}', '"pevi-refined"'),
         ('{name="gambler", goal=4, horizon=3}', '"every-pair"', '{name="pevi-paper", penalty="bernstein"}'),
-        ('{name="bandit", means=[0, 1]}', '"adaptive"', '{name="pevi-paper", beta={name="linear", constant=0.1}}'),
+        slow('{name="bandit", means=[0, 1]}', '"adaptive"', '{name="pevi-paper", beta={name="linear", constant=0.1}}'),
         ('{name="house-selling", horizon=3}', '"uniform"', '{name="pevi", estimator={name="linear", features="tile"}}'),
-        ('{name="finite", states=3, actions=2, horizon=3, members=4}', '{name="independent", of="uniform"}', '"cppo"'),
-        ('{name="knr", dimension=1, actions=2, horizon=2}', '{name="independent", of="uniform"}', '"pspo"'),
+        slow(
+            '{name="finite", states=3, actions=2, horizon=3, members=4}', '{name="independent", of="uniform"}', '"cppo"'
+        ),
+        slow('{name="knr", dimension=1, actions=2, horizon=2}', '{name="independent", of="uniform"}', '"pspo"'),
         ('{name="mixture", states=3, actions=2, horizon=2}', '"uniform"', '{name="robust", rewards="learned"}'),
     ],
 )
@@ -226,6 +234,7 @@ def test_every_kind_of_entry_learns(env, behaviour, algorithm, tmp_path):
     assert not found["status"].any() and found["suboptimality"].mean() < 0.05
 
 
+@pytest.mark.slow
 def test_diagnostics_become_columns(tmp_path):
     (tmp_path / "spec.toml").write_text("""
         replications = 20
@@ -268,6 +277,7 @@ def test_the_icu_study_confines_only_its_masked_baseline():
     assert [bool(stack.map(lambda learner: learner.task.feasible is not None)[0]) for stack in stacks] == [0, 0, 1]
 
 
+@pytest.mark.slow
 def test_huge_logs_become_counts_and_keep_the_rate(tmp_path):
     text = """
         replications = 2000
@@ -282,6 +292,7 @@ def test_huge_logs_become_counts_and_keep_the_rate(tmp_path):
         assert group.footprint().largest_bytes < 10**4
 
 
+@pytest.mark.slow
 def test_the_built_in_study_needs_no_extra(tmp_path):
     code = "import sys; sys.modules.update(gymnasium=None, icu_sepsis=None, numba=None)\n"
     code += "from jaxrl_pess.cli.main import app; app()"

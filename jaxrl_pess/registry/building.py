@@ -64,7 +64,8 @@ class Registry(Generic[T]):
 
     def build(self, entry: str | Entry, where: str = "", defaults: Defaults | None = None, /, **given: object) -> T:
         """Make what an entry names. The other arguments are those of `call_with`."""
-        where, (name, table) = where or self.noun, take(entry if isinstance(entry, dict) else {"name": entry}, "name")
+        where = where or self.noun
+        name, table = take(entry, "name") if isinstance(entry, dict) else (entry, {})
         if name is None:
             raise InputError(f"{where} needs a name, one of: {', '.join(self.names)}.")
         name = one_of(name, self.names, f"{where} cannot be")
@@ -135,10 +136,10 @@ def call_with(
         name = one_of(key, settable, f"{where} has no setting")
         if name in arguments:
             raise InputError(f"{where} sets {name} twice. Keep one.")
-        if registry := _registry_of(settable[name].annotation):
+        if registry := _registry_of(kind := _kind_of(settable[name])):
             arguments[name] = registry.build(value, f"{where}: {name}", defaults, **given)
         else:
-            arguments[name] = _as_type(value, settable[name].annotation, f"{where}: {name}")
+            arguments[name] = _as_type(value, kind, f"{where}: {name}")
 
     for name, parameter in settable.items():
         registry, is_required = _registry_of(parameter.annotation), parameter.default is parameter.empty
@@ -179,6 +180,13 @@ def _parameters(maker: Callable[..., object]) -> dict[str, inspect.Parameter]:
     return named
 
 
+def _kind_of(parameter: inspect.Parameter) -> object:
+    """Without an annotation, a setting has the type of its default, unless that is a whole number or None."""
+    if parameter.annotation is not parameter.empty:
+        return parameter.annotation
+    return type(parameter.default) if isinstance(parameter.default, float | bool | str) else object
+
+
 def _origin(maker: Callable[..., object]) -> str:
     return f"{maker.__module__}.{getattr(maker, '__qualname__', maker)}"
 
@@ -200,10 +208,11 @@ def _is_real(kind: object) -> bool:
 def _as_type(value: Any, annotation: object, where: str) -> Any:
     """Return a value from TOML as the type that an annotation asks for."""
     kinds = _alternatives(annotation)
-    words = [kind for kind in kinds if kind is str or typing.get_origin(kind) is Literal]
-    kind = words[0] if words and isinstance(value, str) else float if any(map(_is_real, kinds)) else kinds[0]
+    kind = float if any(map(_is_real, kinds)) else kinds[0]
+    if isinstance(value, str):
+        kind = next((x for x in kinds if x is str or typing.get_origin(x) is Literal), kind)
     kind, arguments = typing.get_origin(kind) or kind, typing.get_args(kind)
-    if kind in (object, inspect.Parameter.empty) or (type(value) is kind and kind is not list):
+    if kind is object or (type(value) is kind and kind is not list):
         return value
     if kind is Literal:
         return one_of(value, arguments, f"{where} cannot be")

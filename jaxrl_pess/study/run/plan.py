@@ -21,6 +21,8 @@ from jaxrl_pess.study.results.plot_settings import Better
 
 FLAGS = ("ok", "status")
 """The measures that say whether a replication failed, and are neither summarised nor plotted."""
+RESERVED = {"replication", "cell", "replications", "failures", "format_version", "measure", "mean"}
+"""Columns of the results' own, which no axis or measure can be called."""
 MOST_CELLS, MOST_REPLICATIONS = 10_000, 2**31 - 1
 
 

@@ -13,12 +13,11 @@ from jaxrl_pess.core.module import Module, field
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.study.results.cells import Record
 from jaxrl_pess.study.results.plot_settings import Better, usual_direction
-from jaxrl_pess.study.run.plan import FLAGS, Group, Plan, check_size, digest
+from jaxrl_pess.study.run.plan import FLAGS, RESERVED, Group, Plan, check_size, digest
 from jaxrl_pess.study.spec.stacks import Stack, stack_by_shape
 
 Axes = Mapping[str, Iterable[object] | Mapping[str, object]]
 Label = str | int | float | None
-_RESERVED = {"replication", "cell", "replications", "failures", "format_version", "measure", "mean"}
 
 
 class _Swept(Module):
@@ -83,10 +82,10 @@ def _labelled(name: str, values: Iterable[object]) -> dict[Label, object]:
     labelled = {}
     for label, value in pairs:
         label, value = (x.item() if isinstance(x, np.generic) else x for x in (label, value))
-        if not isinstance(label, Label) or label in labelled or name in _RESERVED:
+        if not isinstance(label, Label) or label in labelled or name in RESERVED:
             raise InputError(
                 f"Axis {name!r} needs distinct numbers or words, or a dict from such labels to any values; "
-                f"and a name other than {', '.join(sorted(_RESERVED))}."
+                f"and a name other than {', '.join(sorted(RESERVED))}."
             )
         labelled[label] = value
     # In [0, 0.5, 1] all are meant as floats.
@@ -99,9 +98,9 @@ def _measures(result: object, axes: tuple[str, ...]) -> dict[str, Array]:
         result = dict(zip(fields, result, strict=True))
     found = result if isinstance(result, dict) else {"value": result}
     for name, value in found.items():
-        if not jnp.isscalar(value) or name in (*axes, *_RESERVED):
+        if not jnp.isscalar(value) or name in (*axes, *RESERVED):
             raise InputError(
                 f"The trial returns {name!r}. Return a number or a dict of single numbers, named unlike any axis "
-                f"and unlike {', '.join(sorted(_RESERVED))}."
+                f"and unlike {', '.join(sorted(RESERVED))}."
             )
     return {name: jnp.asarray(value) for name, value in found.items()}

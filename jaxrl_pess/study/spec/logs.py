@@ -6,6 +6,7 @@ from typing import Literal
 from jaxtyping import Array
 
 from jaxrl_pess.algorithms.model_based.base import ModelBased
+from jaxrl_pess.algorithms.protocol import Algorithm
 from jaxrl_pess.algorithms.value.iteration import FittedIteration
 from jaxrl_pess.algorithms.value.pevi import PaperPEVI
 from jaxrl_pess.algorithms.value.refined import RefinedPEVI
@@ -50,13 +51,14 @@ def log_source(
     """Return a pytree that maps a key to a log."""
     rows = episodes * behaviour.rows_per_episode * problem.task.horizon
     if isinstance(problem, MDP) and behaviour.draw_counts is not None and not any(map(_splits, learners)):
-        pooled = problem.task.stationary and all(map(_pools, learners)) and not needs_steps
-        pooled = pooled and behaviour.policy is not None
+        may_pool = all(map(_pools, learners)) and not needs_steps
+        pooled = problem.task.stationary and behaviour.policy is not None and may_pool
         if logs == "counts" or (logs == "auto" and _counts_pay(problem, rows, pooled, learners)):
             if episodes >= counting.MOST_EPISODES:
                 raise InputError(f"{episodes:,} episodes are above the limit of {counting.MOST_EPISODES - 1:,}.")
-            is_direct = counting.can_draw_counts(problem) and rows > _ROWS_PER_COUNT * counting.cells_of(problem, False)
-            return _AsCounts(behaviour.draw_counts, episodes, pooled, "direct" if is_direct else "streamed")
+            is_long = rows > _ROWS_PER_COUNT * counting.cells_of(problem, pooled=False)
+            way = "direct" if is_long and counting.can_draw_counts(problem) else "streamed"
+            return _AsCounts(behaviour.draw_counts, episodes, pooled, way)
     elif logs == "counts":
         raise InputError(
             'logs = "counts" needs an MDP, a fixed policy or "pulls" or "every-pair", and no split into folds.'
@@ -67,15 +69,21 @@ def log_source(
 
 def _counts_pay(mdp: MDP, rows: int, pooled: bool, learners: list[Learner]) -> bool:
     """Say whether counts are much smaller than the rows, and give every algorithm the same result."""
-    # Only value iteration needs no more of a noisy reward than two values can stand for. And an algorithm of none of
-    # these kinds may read whole episodes.
-    kinds = FittedIteration | ModelBased | RefinedPEVI if counting.can_draw_counts(mdp) else FittedIteration
-    is_exact, cells = all(isinstance(x.algorithm, kinds) for x in learners), counting.cells_of(mdp, pooled)
+    is_exact, cells = all(_can_read_counts(x.algorithm, mdp) for x in learners), counting.cells_of(mdp, pooled)
     return is_exact and rows >= max(_LEAST_COUNTED_ROWS, 2 * cells) and cells <= counting.MOST_CELLS
 
 
+def _can_read_counts(algorithm: Algorithm, mdp: MDP) -> bool:
+    """An algorithm of another kind than these may read whole episodes."""
+    if counting.can_draw_counts(mdp):
+        return isinstance(algorithm, FittedIteration | ModelBased | RefinedPEVI)
+    # Two values stand for a transition's noisy rewards, which is enough for plain least squares.
+    return isinstance(algorithm, FittedIteration) and not algorithm.estimator_for(mdp.task).weighs_rows
+
+
 def _pools(learner: Learner) -> bool:
-    return isinstance(learner.algorithm, FittedIteration | ModelBased) and not isinstance(learner.algorithm, PaperPEVI)
+    algorithm = learner.algorithm
+    return isinstance(algorithm, ModelBased) or (isinstance(algorithm, FittedIteration) and not algorithm.is_literal)
 
 
 def _splits(learner: Learner) -> bool:

@@ -17,7 +17,7 @@ from jaxrl_pess.registry import ALGORITHMS, Entry, added_names, call_with
 from jaxrl_pess.registry.spelling import one_of, plain, take
 from jaxrl_pess.simulate.collect import check_log_size
 from jaxrl_pess.study.results import plot_settings
-from jaxrl_pess.study.run.plan import Group, Plan, check_size, digest
+from jaxrl_pess.study.run.plan import FLAGS, RESERVED, Group, Plan, check_size, digest
 from jaxrl_pess.study.spec.behaviours import BEHAVIOURS
 from jaxrl_pess.study.spec.environments import ENVIRONMENTS
 from jaxrl_pess.study.spec.learners import build_learner
@@ -28,7 +28,7 @@ from jaxrl_pess.study.spec.sweeps import SettingPath, Variant, column_names, lab
 from jaxrl_pess.study.spec.trial import Trial, behaviour_value, optimal_value
 
 # A swept setting cannot have the name of another column.
-_TAKEN = {"radius", "value", "estimate", "episodes"}
+_TAKEN = {*RESERVED, *FLAGS, "episodes", "suboptimality", "value", "estimate", "lower", "upper", "radius"}
 
 
 def named_studies() -> dict[str, Traversable]:
