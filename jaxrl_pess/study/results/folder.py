@@ -26,8 +26,7 @@ def read_manifest(folder: Path) -> Record:
         record = json.loads((folder / MANIFEST).read_text(encoding="utf-8"))
         if record["format_version"] > FORMAT_VERSION:
             raise InputError(f"{folder} has format {record['format_version']}, which is newer. Upgrade jaxrl-pess.")
-        needed = "identity", "precision", "versions", "replications", "groups", "summarised"
-        return record | {name: record[name] for name in needed}
+        return record | {name: record[name] for name in ("identity", "precision", "versions", "replications")}
     except InputError:
         raise
     except (FileNotFoundError, NotADirectoryError):
@@ -56,6 +55,10 @@ def file_checksum(path: Path) -> str:
 
 def record_checksum(record: Record) -> str:
     return hashlib.sha256(json.dumps({x: record[x] for x in record if x != "checksum"}).encode()).hexdigest()
+
+
+def is_altered(record: Record) -> bool:
+    return "checksum" in record and record["checksum"] != record_checksum(record)
 
 
 def damaged(path: Path) -> InputError:

@@ -19,9 +19,9 @@ from jaxrl_pess.study.results.folder import (
     ROWS,
     damaged,
     file_checksum,
+    is_altered,
     read_chunks,
     read_manifest,
-    record_checksum,
 )
 from jaxrl_pess.study.results.plot_settings import Better
 
@@ -113,11 +113,11 @@ def load_study(folder: str | os.PathLike) -> Results:
     """Open a finished study. One whose rows or summaries have changed since they were written is refused."""
     path = Path(folder)
     record = read_manifest(path)
-    if "checksum" in record and record["checksum"] != record_checksum(record):
+    if is_altered(record):
         raise damaged(path / MANIFEST)
     if not record.get("complete"):
         raise InputError(f"The study in {folder} has not finished. Run it again to resume.")
-    if not record.keys() >= {"main", "summary", "measures"}:
+    if not record.keys() >= {"groups", "main", "summarised", "summary", "measures"}:
         raise damaged(path / MANIFEST)
     results = Results(path, {"better": "lower"} | record)  # as version 0.1 took for granted
     changed = list(filter(results._has_changed, record.get("files", {})))

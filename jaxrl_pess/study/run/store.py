@@ -16,13 +16,14 @@ import numpy as np
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.io.saving.output import new_file, write_json
 from jaxrl_pess.io.saving.scratch import remove, sole_writer
-from jaxrl_pess.study.results.cells import Record, cells_of
+from jaxrl_pess.study.results.cells import Record
 from jaxrl_pess.study.results.folder import (
     FORMAT_VERSION,
     MANIFEST,
     MEASURE,
     Columns,
     chunk_files,
+    is_altered,
     read_arrays,
     read_manifest,
     record_checksum,
@@ -50,7 +51,8 @@ def conflict(folder: Path, plan: Plan) -> str | None:
     if old["precision"] != str(jnp.result_type(float)):
         return f"holds this study in {old['precision']}, which JAX_ENABLE_X64 sets"
     # A chunk has no labels, so in another order its numbers would be given to other cells.
-    if cells_of(old) != plan.cells or set(old["summarised"]) != set(plan.summarised):
+    cells, measures = [group.get("cells") for group in old.get("groups", [])], set(old.get("summarised", []))
+    if not is_altered(old) and (cells != [group.cells for group in plan.groups] or measures != set(plan.summarised)):
         return f"holds this study with other columns, as {old['versions']} wrote it"
     return None
 
