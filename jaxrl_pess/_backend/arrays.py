@@ -41,12 +41,6 @@ max_along = partial(_reduce, jnp.maximum, jnp.max)
 min_along = partial(_reduce, jnp.minimum, jnp.min)
 
 
-def log_softmax(x: Float[Array, "*rows n"]) -> Float[Array, "*rows n"]:
-    """Like `jax.nn.log_softmax`, with the reductions that suit a short last axis."""
-    shifted = x - jax.lax.stop_gradient(max_along(x))[..., None]
-    return shifted - jnp.log(sum_along(jnp.exp(shifted)))[..., None]
-
-
 def safe_sqrt(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     """Return √max(x, 0), with gradient 0 rather than NaN at 0. NaN stays NaN."""
     vanishes = x <= 0

@@ -13,7 +13,7 @@ from jaxrl_pess.core.module import replace
 from jaxrl_pess.core.planning import mass_under, values_under
 from jaxrl_pess.core.policy import Policy
 from jaxrl_pess.models.on_task import SetOnTask
-from jaxrl_pess.ops.mirror import mirror_step
+from jaxrl_pess.ops.mirror import mirror_step, to_probabilities
 
 _STEPS_PER_EPOCH = 25
 # The share of the way to its target that the worst model moves in a step, and how much of `usual` a step keeps.
@@ -49,7 +49,7 @@ def ascend(models: SetOnTask, ascent: Ascent, epoch: Array, is_due: Array | bool
 
     def step(time: Array, carry: tuple[Ascent, Operator, Array]) -> tuple[Ascent, Operator, Array]:
         (logits, usual, pool, _), laws, total = carry
-        policy = Policy(jnp.exp(logits))
+        policy = Policy(to_probabilities(logits))
         v, q = jax.vmap(lambda law: values_under(replace(centre, dynamics=law), policy))(laws)
         values = matmul(v[:, 0], centre.initial)
         worst = values.argmin()
@@ -66,7 +66,7 @@ def ascend(models: SetOnTask, ascent: Ascent, epoch: Array, is_due: Array | bool
         usual = jnp.where(time == 0, reached, _MEMORY * usual + (1 - _MEMORY) * reached)
         # The step falls as 1/√time, the usual rate for a minimum of functions, which has corners.
         step_size = 3 / centre.task.reward_span * jax.lax.rsqrt(1 + time.astype(float) / 10)
-        logits = mirror_step(logits, (reached / usual)[..., None] * (q - v[..., None]), step_size)
+        logits = mirror_step(logits, (reached / usual)[..., None] * (q - v[..., None]), step_size, normalise=False)
         return Ascent(logits, usual, pool, values), laws, total + policy.table
 
     # The pool's laws are carried, as a step changes at most one of them.

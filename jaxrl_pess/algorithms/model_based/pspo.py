@@ -21,7 +21,7 @@ from jaxrl_pess.core.status import InputError
 from jaxrl_pess.models import Fit, ModelClass
 from jaxrl_pess.models.base import Draws
 from jaxrl_pess.models.on_task import model_on_task
-from jaxrl_pess.ops.mirror import mirror_step
+from jaxrl_pess.ops.mirror import mirror_step, to_probabilities
 
 # Over the rewards' spread, so that an advantage of 1% of that multiplies an action's odds by e in one update.
 _STEP_SIZE = 100.0
@@ -82,7 +82,7 @@ class _MirrorAscent(ModelBased):
 
             def values(seed: Array) -> tuple[Array, Array, Array]:
                 mdp = model_on_task(fit.task, model_of(seed))
-                return *values_under(mdp, Policy(jnp.exp(logits))), jnp.int32(mdp.status)
+                return *values_under(mdp, Policy(to_probabilities(logits))), jnp.int32(mdp.status)
 
             if self.draws == 1:
                 v, q, flags = values(seeds[0])
@@ -91,7 +91,7 @@ class _MirrorAscent(ModelBased):
                 v, q, flags = v.mean(axis=0), q.mean(axis=0), flags.max()
             # Q is the advantage but for a constant in each state, which the update ignores.
             worth = q if earlier is None else self._less_doubt(q, earlier)
-            logits = mirror_step(logits, worth, updates * step_size)
+            logits = mirror_step(logits, worth, updates * step_size, normalise=False)
             totals = totals[0] + share * v, totals[1] + share * q
             return _Iterate(logits, totals, q if is_wary else None, status | flags), logits if self.mixture else None
 
@@ -108,9 +108,9 @@ class _MirrorAscent(ModelBased):
             """A regression cannot fit −inf, so a barred action is put well below the least likely of the others."""
             return jnp.where(eligible, logits, jnp.where(eligible, logits, 0).min(axis=-1, keepdims=True) - 10)
 
-        solution = solution_of(fit, jnp.exp(last), v, q, "estimate", status, scores(last))
+        solution = solution_of(fit, to_probabilities(last), v, q, "estimate", status, scores(last))
         if self.mixture:
-            components = jax.vmap(lambda logits: fit.policy(jnp.exp(logits), scores(logits)))(iterates[:-1])
+            components = jax.vmap(lambda logits: fit.policy(to_probabilities(logits), scores(logits)))(iterates[:-1])
             solution = replace(solution, policy=Mixture(components))
         return replace(solution, route=route)
 
