@@ -272,6 +272,7 @@ def test_a_size_that_cannot_run_stops_the_study_before_any_work(tmp_path):
     assert "5 episodes cannot fill 8 folds" in result.stderr and not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_the_icu_study_confines_only_its_masked_baseline():
     stacks = spec.load("icu-sepsis").groups[0].trial.learners
     assert [bool(stack.map(lambda learner: learner.task.feasible is not None)[0]) for stack in stacks] == [0, 0, 1]

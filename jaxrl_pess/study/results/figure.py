@@ -42,10 +42,8 @@ class _Roles(NamedTuple):
 def figure_of(record: Record, settings: Record) -> Figure:
     cells, measures, main, better = cells_of(record), record["summarised"], record["main"], record["better"]
     axes = axes_of(cells)
-    rows, plot = (
-        _flat_rows(record, axes),
-        plot_settings.resolved(plot_settings.checked(settings), axes, measures, better),
-    )
+    rows = _flat_rows(record, axes)
+    plot = plot_settings.resolved(plot_settings.checked(settings), axes, measures, better)
     x = plot.get("x", next(iter(numeric_axes(cells)), None))
     split, log_y = plot.get("panels", ""), bool(plot.get("log_y"))
     series = [axis for axis in _varying(rows, axes) if axis not in (x, split, plot.get("worst_over"))]

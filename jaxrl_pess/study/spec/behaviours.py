@@ -115,7 +115,7 @@ def _independent(environment: Environment, of: Behaviour) -> Behaviour:
         step = jax.random.randint(step_key, (), 0, episode.row_weight.sum().astype(int))
         return episode.state[0, step], episode.action[0, step]
 
-    distribution = visitation(problem, policy) if isinstance(problem, MDP) else visited
+    distribution = visitation(environment.mdp, policy) if isinstance(policy, Policy) else visited
     return Behaviour(Partial(lambda key, episodes: collect_pairs(key, problem, distribution, episodes)), policy)
 
 

@@ -3,10 +3,10 @@
 import importlib
 import inspect
 from collections.abc import Callable
-from functools import partial, wraps
+from functools import partial
 from importlib.util import find_spec
 from types import SimpleNamespace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from jaxtyping import Array
@@ -18,10 +18,11 @@ from jaxrl_pess.core.policy import Policy
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.models import ModelClass
 from jaxrl_pess.registry import Entry, Registry
-from jaxrl_pess.registry.spelling import one_of
 from jaxrl_pess.simulate.simulator import Simulator
 
 Problem = MDP | Simulator
+# A study needs the optimal value, which is found on a grid.
+_GridDimension = Literal[1, 2, 3]
 
 _MOST_MODEL_ENTRIES = 2**27
 _MOST_WITH_CONTINUOUS_STATES = 10**6
@@ -46,13 +47,19 @@ class Environment(NamedTuple):
 
 
 def _from(
-    make: Callable[..., Problem | tuple[Problem, Array | ModelClass]], check: Callable[[SimpleNamespace], None]
+    make: Callable[..., Problem | tuple[Problem, Array | ModelClass]],
+    check: Callable[[SimpleNamespace], None],
+    **narrower: object,
 ) -> Callable[..., Environment]:
-    """Adapt a function of `envs`. Before it allocates anything, `check` sees its arguments, defaults included."""
+    """Adapt a function of `envs`. Before it allocates anything, `check` sees its arguments, defaults included.
 
-    @wraps(make, updated=())
+    Args:
+        narrower: Annotations for the arguments of which a study takes fewer values.
+    """
+    signature = inspect.signature(make)
+
     def build(**settings: object) -> Environment:
-        (arguments := inspect.signature(make).bind(**settings)).apply_defaults()
+        (arguments := signature.bind(**settings)).apply_defaults()
         check(SimpleNamespace(**arguments.arguments))
         made = make(**settings)
         problem, extra = made if isinstance(made, tuple) else (made, None)
@@ -60,6 +67,8 @@ def _from(
             return Environment(problem, model_class=extra)
         return Environment(problem, features=extra, is_hard_instance=make is envs.hard_instance)
 
+    parameters = [x.replace(annotation=narrower.get(x.name, x.annotation)) for x in signature.parameters.values()]
+    vars(build)["__signature__"] = signature.replace(parameters=parameters)
     return build
 
 
@@ -80,11 +89,6 @@ def _check_continuous(settings: SimpleNamespace) -> None:
     for name, size in vars(settings).items():
         if isinstance(size, int) and size > _MOST_WITH_CONTINUOUS_STATES:
             raise InputError(f"{name} is {size:,}; the limit is {_MOST_WITH_CONTINUOUS_STATES:,}. Shrink it.")
-
-
-def _check_regulator(settings: SimpleNamespace) -> None:
-    one_of(settings.dimension, (1, 2, 3), "dimension cannot be")  # its optimal value is found on a grid
-    _check_continuous(settings)
 
 
 def _bandit(means: list[float], noise: Noise | None) -> Environment:
@@ -127,8 +131,8 @@ ENVIRONMENTS: Registry[Environment] = Registry(
         "low-rank": _from(
             envs.random_low_rank, lambda x: _check_size(max(x.states, x.rank), x.actions, x.candidates**2)
         ),
-        "knr": _from(envs.random_knr, _check_regulator),
-        "gp": _from(envs.random_gp, _check_regulator),
+        "knr": _from(envs.random_knr, _check_continuous, dimension=_GridDimension),
+        "gp": _from(envs.random_gp, _check_continuous, dimension=_GridDimension),
         "gymnasium": _gymnasium,
         "icu-sepsis": _icu_sepsis,
     },

@@ -19,6 +19,7 @@ from jaxrl_pess.core.planning import occupancy, plan
 from jaxrl_pess.core.policy import Policy
 from jaxrl_pess.core.solution import Solution
 from jaxrl_pess.core.status import InputError
+from jaxrl_pess.estimators import StateFeatures
 from jaxrl_pess.models import KNR, Regulator, Tabular
 from jaxrl_pess.registry import Registry
 from jaxrl_pess.simulate.collect import collect
@@ -133,7 +134,7 @@ def _partial_coverage(environment: Environment) -> Measure:
         if not isinstance(best, Dataset):
             logged = Tabular().fit(problem.task, trial.data).coverage[0]
             found["density_ratio"] = diagnostics.density_ratio(best, logged / logged.sum())
-        if features is not None:
+        if not isinstance(features, StateFeatures | None):
             found["relative_condition_number"] = diagnostics.relative_condition_number(features, best, trial.data)
         return found
 
