@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 import jaxrl_pess as jp
 from jaxrl_pess.cli.main import app
-from jaxrl_pess.io.reading.table import Table
+from jaxrl_pess.io.reading.table import Sheet
 
 gym, pandas = pytest.importorskip("gymnasium"), pytest.importorskip("pandas")
 BANDIT = {"action": [0, 1, 0, 1], "reward": [1.0, 2.0, 3.0, 4.0]}
@@ -285,8 +285,8 @@ def test_columns_may_be_named_as_the_readers_own():
 
 
 def test_a_wide_table_takes_no_more_queries_and_a_wider_is_refused_at_once(rng, monkeypatch):
-    queries, array = [], Table.array
-    monkeypatch.setattr(Table, "array", lambda *arguments: queries.append(arguments) or array(*arguments))
+    queries, array = [], Sheet.array
+    monkeypatch.setattr(Sheet, "array", lambda *arguments: queries.append(arguments) or array(*arguments))
     seen = rng.integers(9, size=(4, 800)) + 0.5
     log = jp.read_log(BANDIT | {f"x{i}": column for i, column in enumerate(seen.T)}, state="rest")
     assert_array_equal(log.vectors[log.state], seen)

@@ -23,7 +23,7 @@ SHOWN = r"\x1b]0;title\x07\x9b2J"
 KILLED = """
 import os, signal, sys
 from pathlib import Path
-from jaxrl_pess.io.output import new_file, new_folder
+from jaxrl_pess.io.saving.output import new_file, new_folder
 root, names, replace = Path(sys.argv[1]), ("a", "b"), Path.replace
 def dying(source, target):
     if len(list(source.parent.iterdir())) == 1:

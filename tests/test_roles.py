@@ -97,3 +97,12 @@ def test_too_many_spare_cells_are_refused(monkeypatch):
     with pytest.raises(jp.InputError, match="--ignore rest"):
         jp.read_log(TRIAL, state="none")
     assert len(jp.read_log(TRIAL, ignore="rest")) == 4
+
+
+def test_two_spare_columns_of_one_name_are_both_kept(tmp_path):
+    (tmp_path / "log.csv").write_text("state,x,action,x,reward\na,1,u,5,0\nb,2,v,9,1\na,4,v,5,1\n")
+    first, second = jp.read_log(tmp_path / "log.csv").spare
+    assert (first.name, first.values.tolist()) == ("x", [-1, 0, 2])
+    assert (second.name, second.values.tolist()) == ("another x", [0, 4, 0])
+    with pytest.raises(jp.InputError, match="2 columns are called 'x'"):
+        jp.read_log(tmp_path / "log.csv", adjust="x")

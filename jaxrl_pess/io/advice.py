@@ -2,18 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from jaxrl_pess.core.acting import Mixture
+from jaxrl_pess.core.acting import AbstractPolicy, Mixture
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.io.labels import Labels
 from jaxrl_pess.io.reading import cells, names
 from jaxrl_pess.io.reading.levels import read_levels
 from jaxrl_pess.io.reading.sources import Encoding, opened
 from jaxrl_pess.io.reading.states import to_vectors
-from jaxrl_pess.io.reading.table import Decimal, Table
+from jaxrl_pess.io.reading.table import Decimal, Sheet
 from jaxrl_pess.io.rowwise import probabilities_at
 from jaxrl_pess.io.saving.output import Coded
 
@@ -30,7 +30,7 @@ class Advice(NamedTuple):
     columns: dict[str, np.ndarray]
     """The table's own columns, as text."""
 
-    def table(self) -> dict[str, Any]:
+    def table(self) -> dict[str, Coded | np.ndarray]:
         """Return the columns and the advice, for `write_table`. A column in the way of the advice gets a prefix."""
         rows, is_advised = np.arange(len(self.action)), ~np.isnan(self.probability)
         added = {
@@ -50,12 +50,12 @@ class Advice(NamedTuple):
 class Advisor:
     """A policy, and the labels of the log that it was fitted on if there were any."""
 
-    policy: Any
+    policy: AbstractPolicy
     labels: Labels | None = None
 
     def act(
         self,
-        states: Any,
+        states: object,
         *,
         step: int | None = None,
         first_step: int | None = None,
@@ -74,14 +74,14 @@ class Advisor:
             raise InputError("Only a single policy that was saved with its labels can act on a table. Use `fit`'s.")
         labels = self.labels
         expected = [*labels.state_columns, "step", labels.step_column or "step"]
-        with opened(states, expected, encoding) as (database, source):
+        with opened(states, expected, encoding) as source:
             columns = [_state_column(wanted, source.names) for wanted in labels.state_columns]
             names.check_unique(filter(None, source.names), source.names)
-            table = Table(database, source, source.names, decimal)
+            table = Sheet(source, filter(None, source.names), decimal)
             table.check_shape()
             steps = _read_steps(table, labels, self.policy.horizon or 1, step, first_step)
             state, is_known = _read_states(table, columns, labels)
-            given = {x.name: table.fetch(f"coalesce({x.sql}::VARCHAR, '')") for x in table.columns.values() if x.name}
+            given = {x.name: table.fetch(f"coalesce({x.sql}::VARCHAR, '')") for x in table.columns.values()}
         action, chance = _drawn(probabilities_at(self.policy, steps, state) * is_known[:, None], seed)
         return Advice(np.array([*labels.actions, None], object)[action], chance, given)
 
@@ -101,7 +101,7 @@ def _drawn(chances: np.ndarray, seed: int | None) -> tuple[np.ndarray, np.ndarra
     return np.where(is_advised, action, -1), np.where(is_advised, chances[np.arange(len(chances)), action], np.nan)
 
 
-def _read_steps(table: Table, labels: Labels, horizon: int, step: int | None, first: int | None) -> np.ndarray:
+def _read_steps(table: Sheet, labels: Labels, horizon: int, step: int | None, first: int | None) -> np.ndarray:
     """Return each row's step, from 0."""
     if step is not None and not 0 <= step < horizon:
         raise InputError(f"--step is {step}; the policy's steps are 0 to {horizon - 1}.")
@@ -123,7 +123,7 @@ def _read_steps(table: Table, labels: Labels, horizon: int, step: int | None, fi
     return steps.astype(int)
 
 
-def _read_states(table: Table, columns: Sequence[str], labels: Labels) -> tuple[np.ndarray, np.ndarray]:
+def _read_states(table: Sheet, columns: Sequence[str], labels: Labels) -> tuple[np.ndarray, np.ndarray]:
     """Return each row's state, and whether the log had its labels."""
     if not columns:
         return np.zeros(len(table), int), np.ones(len(table), bool)
@@ -138,13 +138,13 @@ def _read_states(table: Table, columns: Sequence[str], labels: Labels) -> tuple[
     return to_vectors(parts, labels.categories), np.all(is_known, axis=0)
 
 
-def _index_among(table: Table, columns: Sequence[str], known: Sequence[list[str]]) -> np.ndarray:
+def _index_among(table: Sheet, columns: Sequence[str], known: Sequence[list[str]]) -> np.ndarray:
     """Return which of the known combinations of labels each row has, or −1."""
     codes = []
     for column, labels in zip(columns, known, strict=True):
-        levels = read_levels(table, [column], "merge", labels)
+        levels = read_levels(table, column, "merge", labels)
         if len(set(levels.known)) < len(set(labels)):  # the log kept lookalikes apart
-            levels = read_levels(table, [column], "keep", labels)
+            levels = read_levels(table, column, "keep", labels)
         table.require(levels.codes[0] >= 0, column, "Fill it in, or remove the row.")
         codes.append(np.concatenate([levels.known, levels.codes[0]]))
     number, count = np.unique(np.column_stack(codes), axis=0, return_inverse=True)[1], len(known[0])

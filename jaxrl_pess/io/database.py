@@ -6,7 +6,6 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import duckdb
 
@@ -42,7 +41,7 @@ def literal(text: str) -> str:
     return "(" + " || chr(0) || ".join("'" + part.replace("'", "''") + "'" for part in text.split("\0")) + ")"
 
 
-def values(items: Iterable[Any]) -> str:
+def values(items: Iterable[object]) -> str:
     """Quote a list of labels, numbers or None, as one JSON text: the parser is slow on many literals."""
     items = list(items)
     types = set(map(type, items)) - {type(None)}

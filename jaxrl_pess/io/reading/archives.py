@@ -3,12 +3,11 @@
 import importlib
 import itertools
 import json
-import zipfile
-import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -41,10 +40,10 @@ def with_episodes(columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     return columns | {"episode": np.cumsum(last) - last, "terminated": flagged & ~is_early}
 
 
-def _from_d3rlpy(arrays: Mapping[str, Any]) -> dict[str, np.ndarray]:
+def _from_d3rlpy(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """d3rlpy 2 stores `rewards_0` and so on for each episode, and the parts of a tuple as `observations_0_0`, ..."""
 
-    def stored(name: str) -> Any:
+    def stored(name: str) -> np.ndarray | dict[int, np.ndarray]:
         parts = itertools.takewhile(arrays.__contains__, (f"{name}_{index}" for index in itertools.count()))
         return dict(enumerate(arrays[part] for part in parts)) or arrays[name]
 
@@ -92,7 +91,7 @@ def from_minari(dataset: Any) -> dict[str, np.ndarray]:
     return _joined(episodes)
 
 
-def _by_key(values: Any) -> Any:
+def _by_key(values: object) -> object:
     """Number the parts of every Tuple space, which would otherwise be taken for rows."""
     values = dict(enumerate(values)) if isinstance(values, tuple) else values
     return {key: _by_key(part) for key, part in values.items()} if isinstance(values, Mapping) else values
@@ -111,23 +110,14 @@ def _refusing(complaint: str, remedy: str) -> Iterator[None]:
     """Make one message of the many exceptions that these libraries raise on a damaged or foreign file."""
     try:
         yield
-    except InputError:
+    except (InputError, MemoryError):
         raise
-    except (
-        OSError,
-        ValueError,
-        KeyError,
-        TypeError,
-        AssertionError,
-        EOFError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ) as error:
+    except Exception as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else cause_of(error)
         raise InputError(f"{complaint} ({cause}). {remedy}") from None
 
 
-def _optional(package: str, extra: str) -> Any:
+def _optional(package: str, extra: str) -> ModuleType:
     if find_spec(package) is None:
         raise InputError(f'Reading this needs {package}. In the project\'s folder, run: pip install ".[{extra}]"')
     return importlib.import_module(package)

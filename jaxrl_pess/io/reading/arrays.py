@@ -1,24 +1,21 @@
 """Turn arrays and pandas frames into flat columns of the types that DuckDB reads."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.io.reading.table import check_width
 
+Key = TypeVar("Key")
 # How NumPy's and pandas' missing values print.
 _MISSING = {"None", "nan", "NaT", "<NA>"}
 
 
-def flatten(arrays: Mapping[Any, Any]) -> dict[str, np.ndarray]:
+def flatten(arrays: Mapping[Key, object]) -> dict[str, np.ndarray]:
     """Return a column for each entry of each array's rows. Single numbers, such as a version, are left out."""
-    check_width(len(arrays))
-    columns = {}
-    for name, given in arrays.items():
-        columns |= _columns(str(name), given)
-        check_width(len(columns))
+    columns = _of_parts(None, arrays)
     lengths = {len(column): name for name, column in columns.items()}
     if len(lengths) != 1:
         raise InputError(f"The arrays have lengths {lengths}; give each one entry for every row, and at least one row.")
@@ -55,7 +52,7 @@ def _is_read_as_it_is(dtype: Any) -> bool:
     return not dtype.name.startswith(("period", "interval", "Sparse"))
 
 
-def _columns(name: str, given: Any) -> dict[str, np.ndarray]:
+def _columns(name: str, given: object) -> dict[str, np.ndarray]:
     if isinstance(given, Mapping):
         return _of_parts(name, given)
     array = _as_array(given)
@@ -65,17 +62,16 @@ def _columns(name: str, given: Any) -> dict[str, np.ndarray]:
         return _of_parts(name, {field: array[field] for field in array.dtype.names})
     if array.ndim > 1:
         entries = array.reshape(len(array), -1).T
-        return (
-            _of_parts(name, dict(enumerate(entries))) if check_width(len(entries)) > 1 else _columns(name, entries[0])
-        )
+        check_width(len(entries))
+        return _of_parts(name, dict(enumerate(entries))) if len(entries) > 1 else _columns(name, entries[0])
     return _of_objects(name, array) if array.dtype == object else {name: _plain(array)}
 
 
-def _of_parts(name: str, parts: Mapping[Any, Any]) -> dict[str, np.ndarray]:
+def _of_parts(name: str | None, parts: Mapping[Key, object]) -> dict[str, np.ndarray]:
     check_width(len(parts))
     columns = {}
     for key, part in parts.items():
-        columns |= _columns(f"{name}[{key}]", part)
+        columns |= _columns(str(key) if name is None else f"{name}[{key}]", part)
         check_width(len(columns))
     return columns
 
@@ -105,7 +101,7 @@ def _of_objects(name: str, cells: np.ndarray) -> dict[str, np.ndarray]:
     return _columns(name, parts[0]) if keys == [0] else _of_parts(name, parts)
 
 
-def _entries(cell: Any) -> Mapping[Any, Any]:
+def _entries(cell: object) -> Mapping[object, object]:
     cell = cell.tolist() if isinstance(cell, np.ndarray) else cell
     if isinstance(cell, Mapping):
         return cell
@@ -114,7 +110,7 @@ def _entries(cell: Any) -> Mapping[Any, Any]:
     return {} if _text(cell) is None else {0: cell}
 
 
-def _text(cell: Any) -> str | None:
+def _text(cell: object) -> str | None:
     if isinstance(cell, bytes):
         return cell.decode(errors="backslashreplace")
     return None if (text := str(cell)) in _MISSING and not isinstance(cell, str) else text

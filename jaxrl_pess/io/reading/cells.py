@@ -9,7 +9,7 @@ import numpy as np
 from jaxrl_pess.io import database as sql
 from jaxrl_pess.io.database import literal
 from jaxrl_pess.io.reading.levels import NOT_AVAILABLE, as_typed, read_filled, read_levels
-from jaxrl_pess.io.reading.table import MOST_ROWS, Column, Decimal, Table
+from jaxrl_pess.io.reading.table import MOST_ROWS, Column, Decimal, Sheet
 
 Kind = Literal["fractions", "whole numbers", "words"]
 _MARKS: dict[Decimal, tuple[str, str]] = {"point": (".", ","), "comma": (",", ".")}
@@ -20,13 +20,13 @@ _NAMED_MONTHS = ["%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y", "%b
 SAMPLE_ROWS, _SAMPLE_OF_WORDS = 50_000, 1000
 
 
-def numbers(table: Table, column: str, needed: np.ndarray | bool = True) -> np.ndarray:
+def numbers(table: Sheet, column: str, needed: np.ndarray | bool = True) -> np.ndarray:
     """Return a column as finite numbers. Rows that are not `needed` may hold anything, and are then NaN."""
     (plain,) = plain_numbers(table, [column])
     return finite_numbers(table, column, plain, needed)
 
 
-def plain_numbers(table: Table, columns: Sequence[str], rows: int = MOST_ROWS) -> Iterator[np.ndarray]:
+def plain_numbers(table: Sheet, columns: Sequence[str], rows: int = MOST_ROWS) -> Iterator[np.ndarray]:
     """Yield each column as a program would spell numbers.
 
     A missing cell is NaN, one that may be a number in another spelling is −inf, and any other word is inf.
@@ -43,7 +43,7 @@ def plain_numbers(table: Table, columns: Sequence[str], rows: int = MOST_ROWS) -
     return (next(texts if column.is_text else typed) for column in chosen)
 
 
-def finite_numbers(table: Table, column: str, plain: np.ndarray, needed: np.ndarray | bool = True) -> np.ndarray:
+def finite_numbers(table: Sheet, column: str, plain: np.ndarray, needed: np.ndarray | bool = True) -> np.ndarray:
     """Like `numbers`, given the column's `plain_numbers`."""
 
     def is_read(values: np.ndarray) -> np.ndarray:
@@ -58,7 +58,7 @@ def finite_numbers(table: Table, column: str, plain: np.ndarray, needed: np.ndar
     return _finite_or_nan(whole[0])
 
 
-def numbers_or_missing(table: Table, column: str, plain: np.ndarray, is_strict: bool) -> np.ndarray | None:
+def numbers_or_missing(table: Sheet, column: str, plain: np.ndarray, is_strict: bool) -> np.ndarray | None:
     """Return a column of numbers with NaN for its missing cells, or None if it is one of words."""
     is_text, is_plain = table.columns[column].is_text, not np.isinf(plain).any()
     if is_text and not is_plain:
@@ -74,7 +74,7 @@ def numbers_or_missing(table: Table, column: str, plain: np.ndarray, is_strict: 
     return _finite_or_nan(max(_readings(table, column, plain, is_plain), key=lambda values: np.isfinite(values).sum()))
 
 
-def _readings(table: Table, column: str, plain: np.ndarray, is_plain: bool) -> list[np.ndarray]:
+def _readings(table: Sheet, column: str, plain: np.ndarray, is_plain: bool) -> list[np.ndarray]:
     """Return a column's numbers under each decimal mark that it may have."""
     (_, cell, is_text), decimal = table.columns[column], table.decimal
     # Where semicolons separate cells, a point may be setting thousands apart.
@@ -104,11 +104,11 @@ def _with_point(cell: str, decimal: Decimal) -> str:
         ELSE CASE lower({text}) WHEN 'true' THEN '1' WHEN 'false' THEN '0' END END"""
 
 
-def kind_of(table: Table, column: str) -> Kind:
+def kind_of(table: Sheet, column: str) -> Kind:
     return kinds_of(table, [column])[0]
 
 
-def kinds_of(table: Table, columns: Sequence[str]) -> list[Kind]:
+def kinds_of(table: Sheet, columns: Sequence[str]) -> list[Kind]:
     """Say what nearly all of each column's first cells are."""
 
     def kind(values: np.ndarray) -> Kind:
@@ -132,22 +132,22 @@ def has_fractions(values: np.ndarray) -> bool:
     return bool((values > np.floor(values)).any())
 
 
-def flags(table: Table, column: str | None) -> np.ndarray:
+def flags(table: Sheet, column: str | None) -> np.ndarray:
     """Return a column of yes and no, or with no column all no. An empty cell is a no only where no cell says no."""
     if column is None:
         return np.zeros(len(table), bool)
-    (codes,) = read_levels(table, [column], "merge").codes
+    (codes,) = read_levels(table, column, "merge").codes
     words = [re.sub(r",0+$", "", key) for key in table.array("SELECT min(key) FROM levels GROUP BY code ORDER BY code")]
     is_valid = np.array([*(word in _TRUE | _FALSE for word in words), _FALSE.isdisjoint(words)])
     table.require(is_valid[codes], column, "Give true or false, or 1 or 0.")
     return np.array([*(word in _TRUE for word in words), False])[codes]
 
 
-def times(table: Table, column: str) -> tuple[list[np.ndarray], bool]:
+def times(table: Sheet, column: str) -> tuple[list[np.ndarray], bool]:
     """Return every way to read a column of steps or dates as numbers, and whether they are plain numbers."""
     if kind_of(table, column) != "words":
         return [numbers(table, column)], True
-    labels, (codes,), _ = read_filled(table, [column], "merge")
+    labels, codes = read_filled(table, column, "merge")
     prefix = literal(re.sub(r"\d+$", "", str(labels[codes[0]])).lower())
     numbered = (
         f"CASE WHEN starts_with(lower(name), {prefix}) THEN try_cast(name[length({prefix}) + 1:] AS UINTEGER) END"
@@ -158,7 +158,7 @@ def times(table: Table, column: str) -> tuple[list[np.ndarray], bool]:
     return [reading[codes] for reading in readings if np.isfinite(reading).all()], False
 
 
-def as_dates(table: Table, labels: np.ndarray) -> list[np.ndarray]:
+def as_dates(table: Sheet, labels: np.ndarray) -> list[np.ndarray]:
     """Return every way to read all of these labels as dates, with NaN for such as NA."""
     first = next((label for label in labels if not _MISSING.fullmatch(label)), "")
     if not re.search(r"\d[-/.:, ]+\w|[a-z][-/., ]+\d{4}", first):
@@ -168,7 +168,7 @@ def as_dates(table: Table, labels: np.ndarray) -> list[np.ndarray]:
     return [reading for reading in readings if all(map(_MISSING.fullmatch, labels[np.isnan(reading)]))]
 
 
-def _read_as(table: Table, labels: np.ndarray, ways: Sequence[str]) -> list[np.ndarray]:
+def _read_as(table: Sheet, labels: np.ndarray, ways: Sequence[str]) -> list[np.ndarray]:
     readings = []
     table.database.execute(f"CREATE OR REPLACE TABLE labels AS SELECT unnest({sql.values(labels)}) AS raw")
     for way in ways:

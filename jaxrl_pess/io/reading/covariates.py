@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxrl_pess.io.reading import cells, names
 from jaxrl_pess.io.reading.levels import Levels, read_each
-from jaxrl_pess.io.reading.table import Table
+from jaxrl_pess.io.reading.table import Sheet
 
 # Up to these, every whole number has a float of its own.
 _EXACT_IN_FLOAT32, _EXACT_IN_FLOAT64 = 2**24, 2**53
@@ -30,7 +30,7 @@ class Covariate(NamedTuple):
         return self._replace(values=self.values[rows])
 
 
-def read_covariates(table: Table, columns: Sequence[str], order: np.ndarray, is_strict: bool) -> list[Covariate]:
+def read_covariates(table: Sheet, columns: Sequence[str], order: np.ndarray, is_strict: bool) -> list[Covariate]:
     """Return the columns that vary, with their rows in `order`.
 
     Unless `is_strict`, nothing is refused: a word among numbers is missing, and lookalike labels are one.
@@ -53,7 +53,7 @@ def of_times(name: str, readings: Sequence[np.ndarray], are_numbers: bool) -> Co
     return _of_numbers(name, readings[0], may_be_whole=are_numbers)
 
 
-def _of_words(table: Table, column: str, levels: Levels) -> Covariate:
+def _of_words(table: Sheet, column: str, levels: Levels) -> Covariate:
     (codes,) = levels.codes
     if not names.is_identifier(column) and (dates := cells.as_dates(table, levels.names)):
         return of_times(column, [np.append(each, np.nan)[codes] for each in dates], are_numbers=False)

@@ -5,12 +5,13 @@ import csv
 import gzip
 import itertools
 import shutil
-from collections.abc import Callable
+from collections.abc import Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.io import database as sql
+from jaxrl_pess.io.reading.names import plain
 from jaxrl_pess.io.reading.table import Column, Source, check_width
 
 _SEPARATORS = ",;\t|"
@@ -27,8 +28,8 @@ def in_utf8(path: Path, encoding: str, scratch: Path) -> Path:
     return copy
 
 
-def describe(path: Path, is_known: Callable[[str], bool]) -> Source:
-    """The known names settle both the header and the separator. DuckDB's own guess can drop or split rows unseen."""
+def describe(database: sql.Database, path: Path, expected: Sequence[str]) -> Source:
+    """The expected names settle both the header and the separator. DuckDB's own guess can drop or split rows unseen."""
     with _open(path, "utf-8-sig") as text:
         lines = list(itertools.islice(iter(lambda: text.readline(_MOST_LINE_BYTES), ""), _MOST_TITLE_LINES))
     if lines and "\0" in lines[0]:
@@ -36,12 +37,15 @@ def describe(path: Path, is_known: Callable[[str], bool]) -> Source:
     if not "".join(lines).strip():
         raise InputError(f"{path.name} is empty. Give a header and at least one row.")
 
+    known = set(map(plain, expected))
+
     def split(number: int, separator: str) -> list[str]:
         return [cell.strip() for cell in next(csv.reader([lines[number]], delimiter=separator, skipinitialspace=True))]
 
     def likeness(choice: tuple[int, str]) -> tuple[int, int]:
         cells = set(split(*choice)) - {""}
-        return sum(map(is_known, cells)), 0 if any(map(is_known, cells)) else len(cells)
+        count = sum(plain(cell) in known for cell in cells)
+        return count, 0 if count else len(cells)
 
     number, separator = max(itertools.product(range(len(lines)), _SEPARATORS), key=likeness)
     header = split(number, separator)
@@ -62,12 +66,12 @@ def describe(path: Path, is_known: Callable[[str], bool]) -> Source:
     has_break = " OR ".join(f"contains({column.sql}, chr(10))" for column in columns)
     has_row = f"list_transform([{', '.join(x.sql for x in columns)}], lambda cell: regexp_matches(cell, {whole_row}))"
     is_misshapen += f" OR CASE WHEN {has_break} THEN list_bool_or({has_row}) END"
-    return Source(relation, columns, number + 2, separator, is_misshapen)
+    return Source(database, relation, columns, number + 2, separator, is_misshapen)
 
 
 def _is_zipped(path: Path) -> bool:
     return path.suffix.lower() == ".gz"
 
 
-def _open(path: Path, encoding: str) -> IO[Any]:
-    return (gzip.open if _is_zipped(path) else open)(path, "rt", encoding=encoding)
+def _open(path: Path, encoding: str) -> IO[str]:
+    return gzip.open(path, "rt", encoding=encoding) if _is_zipped(path) else path.open(encoding=encoding)

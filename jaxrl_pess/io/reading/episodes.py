@@ -6,17 +6,35 @@ import numpy as np
 
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.io.reading.layout import Layout
-from jaxrl_pess.io.reading.states import States
-from jaxrl_pess.io.reading.table import Table
+from jaxrl_pess.io.reading.states import StateColumns
+from jaxrl_pess.io.reading.table import Sheet
 
 # A step column is a counter if at least this share of its gaps are 1.
 _COUNTING = 0.75
 
 
+class Steps(NamedTuple):
+    """A table's columns, in its own order."""
+
+    states: StateColumns
+    action: np.ndarray
+    reward: np.ndarray
+    ended: np.ndarray
+    cut: np.ndarray
+    action_names: list[str]
+    times: list[np.ndarray]
+    """Every way to read the step column."""
+    are_times_numbers: bool
+
+    @property
+    def stops(self) -> np.ndarray:
+        return self.ended | self.cut
+
+
 class Ordered(NamedTuple):
     """The table's rows in the order of their episodes and steps."""
 
-    table: Table
+    table: Sheet
     order: np.ndarray
     is_first: np.ndarray
     episode_column: str | None
@@ -38,9 +56,9 @@ class Ordered(NamedTuple):
         return f"Episode {self.table.text(self.episode_column, self.order[position])!r}"
 
 
-def by_episode(table: Table, layout: Layout, episode: np.ndarray, steps: list[np.ndarray]) -> Ordered:
-    """Order rows by episode and step. `steps` has every way to read the step column, and they must agree."""
-    order, *others = [_sorted(episode, step) for step in steps or [np.arange(len(table))]]
+def by_episode(table: Sheet, layout: Layout, episode: np.ndarray, times: list[np.ndarray]) -> Ordered:
+    """Order rows by episode and step. `times` has every way to read the step column, and they must agree."""
+    order, *others = [_sorted(episode, step) for step in times or [np.arange(len(table))]]
     rows = Ordered(table, order, np.diff(episode[order], prepend=-1) != 0, layout.episode)
     if layout.step is None:
         return rows
@@ -48,7 +66,7 @@ def by_episode(table: Table, layout: Layout, episode: np.ndarray, steps: list[np
         if (order != other).any():
             remedy = "It could have the day or the month first, and the order depends on it. Write dates as 2024-03-31."
             table.refuse(layout.step, order[(order != other).argmax()], remedy)
-    if (is_repeat := (np.diff(steps[0][order]) == 0) & ~rows.is_first[1:]).any():
+    if (is_repeat := (np.diff(times[0][order]) == 0) & ~rows.is_first[1:]).any():
         at = int(is_repeat.argmax())
         raise InputError(
             f"{rows.episode(at)} has {table.text(layout.step, order[at])!r} in column {layout.step!r} twice: in "
@@ -58,7 +76,7 @@ def by_episode(table: Table, layout: Layout, episode: np.ndarray, steps: list[np
     return rows
 
 
-def by_copy(table: Table, copy: np.ndarray | None, step: np.ndarray | None = None) -> Ordered:
+def by_copy(table: Sheet, copy: np.ndarray | None, step: np.ndarray | None = None) -> Ordered:
     """Return each copy's rows as one run: in the order of `step` if none has a step twice, or else in the table's."""
     copy = np.zeros(len(table), np.int8) if copy is None else copy
     order = np.argsort(copy, kind="stable")
@@ -70,40 +88,34 @@ def by_copy(table: Table, copy: np.ndarray | None, step: np.ndarray | None = Non
 
 
 def by_row_order(
-    runs: Ordered,
-    layout: Layout,
-    states: States,
-    steps: list[np.ndarray],
-    stops: np.ndarray,
-    horizon: int | None,
-    had_resets: bool,
+    runs: Ordered, layout: Layout, steps: Steps, horizon: int | None, had_resets: bool
 ) -> tuple[Ordered, str]:
     """Find the episodes of a table that does not name them, and say how."""
-    table, order = runs.table, runs.order
+    table, order, times = runs.table, runs.order, steps.times
     each_alone = Ordered(table, np.arange(len(table)), np.ones(len(table), bool), None)
-    goes_back = (np.diff(steps[0][order]) <= 0) & ~runs.is_first[1:] if layout.counts_steps else np.zeros(0, bool)
+    goes_back = (np.diff(times[0][order]) <= 0) & ~runs.is_first[1:] if layout.counts_steps else np.zeros(0, bool)
     restarts, counts_by_copy = goes_back.any(), layout.counts_steps and runs.is_first[1:].any()
     has_links = layout.terminated or layout.truncated or layout.next_state or restarts or counts_by_copy
     if not has_links and (horizon == 1 or (horizon is None and not (layout.counts_steps and layout.state))):
         return each_alone, "Nothing links the rows, so each is a decision of its own."
 
-    if steps and not restarts:
+    if times and not restarts:
         copy = np.empty(len(table), int)
         copy[order] = np.cumsum(runs.is_first)
-        order = by_episode(table, layout, copy, steps).order
-    is_first = runs.is_first | np.append(True, stops[order][:-1])
+        order = by_episode(table, layout, copy, times).order
+    is_first = runs.is_first | np.append(True, steps.stops[order][:-1])
     if restarts:
         is_first[1:] |= goes_back
         # A reset may have been counted as a step.
-        is_late = is_first & (steps[0][order] > steps[0].min() + had_resets)
+        is_late = is_first & (times[0][order] > times[0].min() + had_resets)
         if is_late.any():
             remedy = (
                 "An episode must start at the first step. If the column does not count steps, give --step none. If it "
                 "does, name the episodes with --episode, or an environment's interleaved copies with --copy."
             )
             table.refuse(layout.step or "", order[is_late].min(), remedy)
-    is_loose = not restarts and not (is_first[1:] | leads_on(states, order)).all()
-    if horizon is None and not restarts and (is_loose or not (stops.any() or counts_by_copy)):
+    is_loose = not restarts and not (is_first[1:] | leads_on(steps.states, order)).all()
+    if horizon is None and not restarts and (is_loose or not (steps.stops.any() or counts_by_copy)):
         raise InputError(
             "The rows do not say where episodes start and stop. Name the episodes with --episode, or an environment's "
             "interleaved copies with --copy; or give --horizon: the number of steps to plan for, which is 1 if each "
@@ -115,7 +127,7 @@ def by_row_order(
     return Ordered(table, order, is_first, None), note
 
 
-def leads_on(states: States, order: np.ndarray) -> np.ndarray | bool:
+def leads_on(states: StateColumns, order: np.ndarray) -> np.ndarray | bool:
     """Say of each row but the last whether its next state, if it gives one, is the state of the row after it."""
     if states.next_state is None:
         return True

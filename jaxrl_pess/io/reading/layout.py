@@ -57,7 +57,7 @@ class Layout:
     def spare(self) -> list[str]:
         """The columns with no part, but for those that hold some other column's value a step later."""
         later = set(_later([*self.state, *self.adjust, *self.unused], self.unused))
-        return [column for column in dict.fromkeys(self.unused) if column not in later]
+        return [column for column in self.unused if column not in later]
 
     def describe(self) -> str:
         parts = "; ".join(f"{part.replace('_', ' ')} {names.listed(x, 6)}" for part, x in self._parts().items())

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.io import database as sql
-from jaxrl_pess.io.reading.table import Lookalikes, Table
+from jaxrl_pess.io.reading.table import Lookalikes, Sheet
 
 NOT_AVAILABLE = r"(?i)na|nan|n/a|<na>|null|-?inf|#.*[!?]|#n/a|-|\?"
 # Full-width forms, then what a word processor substitutes. NFKC would also confuse x² with x2.
@@ -24,24 +24,24 @@ class Levels(NamedTuple):
     """The index of each label that was known beforehand."""
 
 
-def read_levels(
-    table: Table, columns: Sequence[str], lookalikes: Lookalikes | None, known: Sequence[str] = ()
-) -> Levels:
-    """Number the labels of some columns together. They stay in the database's table `levels` until the next call."""
-    return _read_groups(table, [columns], lookalikes, known)[0]
+def read_levels(table: Sheet, column: str, lookalikes: Lookalikes | None, known: Sequence[str] = ()) -> Levels:
+    """Number the labels of a column. They stay in the database's table `levels` until the next call."""
+    return _read_groups(table, [[column]], lookalikes, known)[0]
 
 
-def read_filled(
-    table: Table, columns: Sequence[str], lookalikes: Lookalikes | None, needed: Sequence[np.ndarray | bool] = (True,)
-) -> Levels:
-    """Like `read_levels`, where a cell that is `needed` may not be empty, nor a stand-in such as NA among numbers."""
-    return next(read_each(table, [columns], lookalikes, needed))
+def read_filled(table: Sheet, column: str, lookalikes: Lookalikes | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """Return a column's labels, and each row's index into them. `lookalikes` is the user's choice by default."""
+    names, (codes,), _ = next(read_each(table, [[column]], lookalikes or table.lookalikes, [True]))
+    return names, codes
 
 
 def read_each(
-    table: Table, groups: Sequence[Sequence[str]], lookalikes: Lookalikes | None, needed: Sequence[np.ndarray | bool]
+    table: Sheet, groups: Sequence[Sequence[str]], lookalikes: Lookalikes | None, needed: Sequence[np.ndarray | bool]
 ) -> Iterator[Levels]:
-    """Like `read_filled` for each group of columns."""
+    """Number the labels of each group of columns together.
+
+    A cell that is `needed` may not be empty, nor a stand-in such as NA among numbers.
+    """
     is_number = "coalesce(isfinite(try_cast(key AS DOUBLE)), false)"
     is_stand_in = f"CASE WHEN {is_number} THEN true ELSE regexp_full_match(key, {sql.literal(NOT_AVAILABLE)}) END"
     stand_ins = f"""SELECT part, list(DISTINCT code) FROM levels
@@ -59,7 +59,7 @@ def read_each(
 
 
 def _read_groups(
-    table: Table, groups: Sequence[Sequence[str]], lookalikes: Lookalikes | None, known: Sequence[str] = ()
+    table: Sheet, groups: Sequence[Sequence[str]], lookalikes: Lookalikes | None, known: Sequence[str] = ()
 ) -> list[Levels]:
     """Number the labels of each group of columns, which `levels` calls a part. Those `known` join the first."""
     cells = [table.columns[column].sql for group in groups for column in group]
@@ -121,7 +121,7 @@ def _loose(key: str) -> str:
     return rf"regexp_replace(lower({key}), '([\pL\pM\pN)]) ?[.。]$', '\1')"
 
 
-def _refuse_lookalikes(table: Table, groups: Sequence[Sequence[str]], found: Sequence[Levels]) -> None:
+def _refuse_lookalikes(table: Sheet, groups: Sequence[Sequence[str]], found: Sequence[Levels]) -> None:
     clash = table.database.execute(f"""SELECT part, min(code), max(code) FROM levels
         GROUP BY part, {_loose("key")} HAVING min(code) < max(code) ORDER BY 1, 2""").fetchone()
     if clash is None:

@@ -3,12 +3,12 @@
 import dataclasses
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import jax
 import numpy as np
 
 from jaxrl_pess.core.dataset import Dataset
+from jaxrl_pess.core.inputs import ArrayOrList
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.io.labels import Labels
@@ -21,7 +21,11 @@ _ROW_COLUMNS = ("state", "action", "reward", "next_state", "terminated", "propen
 
 @dataclass(frozen=True, eq=False)
 class Log:
-    """Rows in the order of their episodes and steps. `read_log` makes one; `task` and `dataset` lead on to `solve`."""
+    """A log as people recorded it: with labels, in float64, on the host, and with episodes of any length.
+
+    Its rows are flat NumPy columns, in the order of their episodes and steps. A `Dataset` is what compiled code takes
+    instead: numbers alone, in arrays of fixed shape. `read_log` makes a log; `task` and `dataset` lead on to `solve`.
+    """
 
     state: np.ndarray
     action: np.ndarray
@@ -54,12 +58,12 @@ class Log:
     propensity_column: str | None = None
 
     @staticmethod
-    def from_dataset(task: Task, data: Dataset, propensity: Any = None) -> "Log":
+    def from_dataset(task: Task, data: Dataset, propensity: ArrayOrList | None = None) -> "Log":
         """Wrap episodes that are arrays already, with the logged actions' probabilities [K, H] if they are known."""
         data.check(task)
         if data.weight is not None or not data.timed:
             raise InputError("This needs whole episodes with no weights. Read loose transitions with read_log.")
-        rows: Any = jax.tree.map(np.asarray, data)
+        rows = jax.tree.map(np.asarray, data)
         real = np.asarray(data.row_weight) > 0
         ended = np.zeros(real.sum(), bool) if rows.terminated is None else rows.terminated[real]
         state, next_state, vectors = rows.state[real], rows.next_state[real], None
@@ -145,8 +149,8 @@ class Log:
             initial = np.bincount(first, minlength=states) / len(first)
         else:
             initial, states = self.vectors[first], None
-        options: Any = {"discount": discount, "stationary": stationary, "initial": initial}
-        return Task(self.horizon, states, len(self.labels.actions), self.reward_range, **options)
+        sizes = self.horizon, states, len(self.labels.actions)
+        return Task(*sizes, self.reward_range, discount=discount, stationary=stationary, initial=initial)
 
     def dataset(self, stationary: bool = True) -> Dataset:
         """Return loose transitions, or if dynamics vary by step, the episodes within the horizon."""
@@ -213,10 +217,10 @@ class Log:
         grid[is_real] = column[self.step < self.horizon]
         return grid
 
-    def rows(self, rows: np.ndarray, **changes: Any) -> "Log":
-        """Return these rows, which must make up episodes of the same `lengths` unless those change too."""
+    def rows(self, rows: np.ndarray, lengths: np.ndarray | None = None) -> "Log":
+        """Return these rows, which must make up episodes of these `lengths`, or by default of the same."""
         columns = {name: column[rows] for name in _ROW_COLUMNS if (column := getattr(self, name)) is not None}
         columns["adjusted"] = tuple(covariate.rows(rows) for covariate in self.adjusted)
         columns["spare"] = tuple(covariate.rows(rows) for covariate in self.spare)
         columns["unit"] = None if self.unit is None else self.unit.rows(rows)
-        return dataclasses.replace(self, **columns | changes)
+        return dataclasses.replace(self, lengths=self.lengths if lengths is None else lengths, **columns)

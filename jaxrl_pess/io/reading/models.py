@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -16,7 +16,7 @@ from jaxrl_pess.io.reading.layout import Layout, expected_names, find_layout
 from jaxrl_pess.io.reading.levels import read_filled
 from jaxrl_pess.io.reading.sources import Encoding, opened
 from jaxrl_pess.io.reading.states import read_states
-from jaxrl_pess.io.reading.table import Decimal, Lookalikes, Table
+from jaxrl_pess.io.reading.table import Decimal, Lookalikes, Sheet
 
 _MOST_ENTRIES = 2**27
 
@@ -29,7 +29,7 @@ class KnownModel(NamedTuple):
 
 
 def read_mdp(
-    source: Any,
+    source: object,
     horizon: int,
     *,
     discount: float = 1.0,
@@ -48,11 +48,11 @@ def read_mdp(
         columns: As for `read_log`, and `probability`.
     """
     inputs.check_choices(read_mdp, locals())
-    with opened(source, expected_names(columns), encoding) as (database, found):
+    with opened(source, expected_names(columns), encoding) as found:
         layout = find_layout(found.names, columns)
         if layout.probability is None:
             raise names.missing("probability" if layout.next_state else "next_state", found.names)
-        table = Table(database, found, layout.used, decimal, lookalikes)
+        table = Sheet(found, layout.used, decimal, lookalikes)
         table.drop_totals(layout.action, layout.reward)
         table.check_shape()
         rows, labels = _read_rows(table, layout, layout.probability)
@@ -66,17 +66,17 @@ def read_mdp(
     return KnownModel(mdp, labels, (layout.describe(), f"The table is a known model, which starts in {first!r}."))
 
 
-class _Rows(NamedTuple):
+class _ModelRows(NamedTuple):
     pair: np.ndarray
     outcomes: Outcomes
     reward: np.ndarray
 
 
-def _read_rows(table: Table, layout: Layout, probability: str) -> tuple[_Rows, Labels]:
+def _read_rows(table: Sheet, layout: Layout, probability: str) -> tuple[_ModelRows, Labels]:
     chance, reward = cells.numbers(table, probability), cells.numbers(table, layout.reward)
     table.require((chance >= 0) & (chance <= 1), probability, "Give a probability from 0 to 1.")
     ended = cells.flags(table, layout.terminated)
-    actions, (action,), _ = read_filled(table, [layout.action], table.lookalikes)
+    actions, action = read_filled(table, layout.action)
     states = read_states(table, layout.state, layout.next_state, "labels")
     assert states.next_state is not None
     table.require((states.next_state >= 0) | ended, layout.next_state[0], "Fill it in.")
@@ -90,10 +90,10 @@ def _read_rows(table: Table, layout: Layout, probability: str) -> tuple[_Rows, L
             "decisions, give --probability none."
         )
     outcomes = Outcomes(chance, np.maximum(states.next_state, 0), ended)
-    return _Rows(pair, outcomes, reward), Labels(actions.tolist(), layout.state, states.names)
+    return _ModelRows(pair, outcomes, reward), Labels(actions.tolist(), layout.state, states.names)
 
 
-def _spread(rows: _Rows, states: int, actions: int) -> tuple[Outcomes, np.ndarray]:
+def _spread(rows: _ModelRows, states: int, actions: int) -> tuple[Outcomes, np.ndarray]:
     """Return the outcomes and their rewards as arrays [S, A, outcomes]."""
     slot = _slots(rows.pair)
     shape = states, actions, int(slot.max()) + 1

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 
@@ -11,14 +11,14 @@ from jaxrl_pess.core.status import InputError
 from jaxrl_pess.io.labels import Labels
 from jaxrl_pess.io.reading import cells, episodes, names, streams
 from jaxrl_pess.io.reading.covariates import Covariate, of_times, read_covariates
-from jaxrl_pess.io.reading.episodes import Ordered
+from jaxrl_pess.io.reading.episodes import Ordered, Steps
 from jaxrl_pess.io.reading.layout import Layout, expected_names, find_layout
 from jaxrl_pess.io.reading.levels import read_filled
 from jaxrl_pess.io.reading.log import Log
 from jaxrl_pess.io.reading.sources import Encoding, opened
 from jaxrl_pess.io.reading.states import StateKind, read_states
-from jaxrl_pess.io.reading.streams import ResetRows, Steps
-from jaxrl_pess.io.reading.table import Decimal, Lookalikes, Table
+from jaxrl_pess.io.reading.streams import ResetRows
+from jaxrl_pess.io.reading.table import Decimal, Lookalikes, Sheet
 
 ShortEpisodes = Literal["ended", "cut"]
 _MOST_ACTIONS, _MOST_DOSES = 2**16, 256
@@ -29,7 +29,7 @@ class KnownModelError(InputError):
 
 
 def read_log(
-    source: Any,
+    source: object,
     *,
     horizon: int | None = None,
     reward_range: tuple[float, float] | None = None,
@@ -54,11 +54,11 @@ def read_log(
     """
     inputs.check_choices(read_log, locals())
     horizon = None if horizon is None else inputs.as_count("horizon", horizon)
-    with opened(source, expected_names(columns), encoding) as (database, found):
+    with opened(source, expected_names(columns), encoding) as found:
         layout = find_layout(found.names, columns)
         if layout.is_model:
             raise KnownModelError("The table is a known model, with a probability in each row. Read it with read_mdp.")
-        table, notes = Table(database, found, layout.used, decimal, lookalikes, layout.spare), [layout.describe()]
+        table, notes = Sheet(found, layout.used, decimal, lookalikes, layout.spare), [layout.describe()]
         if totals := table.drop_totals(layout.action, layout.reward):
             notes.append(f"Left out as totals: row {', '.join(map(str, totals[:10]))}.")
         table.check_shape()
@@ -66,47 +66,43 @@ def read_log(
         return reading.log(horizon, reward_range, states)
 
 
-class _Columns(NamedTuple):
-    steps: Steps
-    action_names: list[str]
-    times: list[np.ndarray]
-    """Every way to read the step column."""
-    are_times_numbers: bool
-    copy: np.ndarray | None
-    runs: Ordered
-
-
 @dataclass(frozen=True)
 class _Reading:
-    table: Table
+    table: Sheet
     layout: Layout
     short_episodes: ShortEpisodes | None
     reset_rows: ResetRows | None
     uneven_steps: bool
     notes: list[str]
 
-    def log(self, horizon: int | None, reward_range: Any, kind: StateKind) -> Log:
+    def log(self, horizon: int | None, reward_range: tuple[float, float] | None, kind: StateKind) -> Log:
         table, layout = self.table, self.layout
-        columns = self.columns(kind)
-        resets = streams.find_resets(columns.runs, columns.steps, self.reset_rows, has_episodes=bool(layout.episode))
+        steps = self.steps(kind)
+        copy = self.copies(steps)
+        runs = self.runs(steps, copy)
+        resets = streams.find_resets(runs, steps, self.reset_rows, has_episodes=bool(layout.episode))
         if len(resets):
             self.notes.append(
                 f"Left out {len(resets):,} rows that only reset the environment after a flag, such as "
                 f"{table.place(resets.min())} (see --reset-rows)."
             )
             table.drop(resets)
-            columns = self.columns(kind, None if columns.copy is None else np.delete(columns.copy, resets))
-        states, action, reward, ended, cut = columns.steps
-        is_range_given, reward_range = reward_range is not None, self.reward_range(reward, reward_range)
-        rows = self.order(columns, horizon, had_resets=len(resets) > 0)
-        first_step, time = self.timing(rows, columns)
-        horizon = self.horizon(rows, horizon)
-        spare = read_covariates(table, layout.spare, rows.order, is_strict=False)
-        if horizon > 1 and columns.copy is None and not (layout.episode or "copy" in layout.given):
-            streams.check_one_copy(rows, columns.steps, spare)
+            steps = self.steps(kind)
+            copy = self.copies(steps) if copy is None else np.delete(copy, resets)
+            runs = self.runs(steps, copy)
+        is_range_given, reward_range = reward_range is not None, self.reward_range(steps.reward, reward_range)
+        rows = self.order(steps, copy, runs, horizon, had_resets=len(resets) > 0)
+        first_step, time = self.timing(rows, steps)
+        if horizon is None:
+            horizon = int(rows.lengths.max())
+            self.notes.append(f"The horizon is {horizon:,}, the length of the longest episode.")
+        spare = read_covariates(table, table.spare, rows.order, is_strict=False)
+        if horizon > 1 and copy is None and not (layout.episode or "copy" in layout.given):
+            streams.check_one_copy(rows, steps, spare)
         self.check_state([covariate.name for covariate in spare], horizon)
 
-        state, ended, cut = (x[rows.order] for x in (states.state, ended, cut))
+        states = steps.states
+        state, ended, cut = (x[rows.order] for x in (states.state, steps.ended, steps.cut))
         episodes.check_stops(rows, ended, layout.terminated)
         episodes.check_stops(rows, cut, layout.truncated)
         next_state = np.where(rows.is_last, -1, np.roll(state, -1))
@@ -115,8 +111,8 @@ class _Reading:
         ended = ended | self.unmarked_endings(rows, horizon, ended | cut, state, next_state, reward_range[0])
         return Log(
             state=state,
-            action=action[rows.order],
-            reward=reward[rows.order],
+            action=steps.action[rows.order],
+            reward=steps.reward[rows.order],
             next_state=np.where(ended, state, next_state),
             terminated=ended,
             lengths=rows.lengths,
@@ -125,7 +121,7 @@ class _Reading:
             vectors=states.vectors,
             horizon=horizon,
             reward_range=reward_range,
-            labels=Labels(columns.action_names, layout.state, states.names, states.categories, layout.step, first_step),
+            labels=Labels(steps.action_names, layout.state, states.names, states.categories, layout.step, first_step),
             notes=tuple(self.notes),
             has_extra_state=bool((next_state[~ended] < 0).any()),
             adjusted=(*read_covariates(table, layout.adjust, rows.order, is_strict=True), *time),
@@ -136,29 +132,33 @@ class _Reading:
             propensity_column=layout.propensity,
         )
 
-    def columns(self, kind: StateKind, copy: np.ndarray | None = None) -> _Columns:
+    def steps(self, kind: StateKind) -> Steps:
         table, layout = self.table, self.layout
         reward = cells.numbers(table, layout.reward)
         action_names, action = self.actions()
-        steps = Steps(read_states(table, layout.state, layout.next_state, kind), action, reward, *self.flags())
+        states = read_states(table, layout.state, layout.next_state, kind)
+        ended, cut = cells.flags(table, layout.terminated), cells.flags(table, layout.truncated)
+        if names.is_one_of(layout.terminated or "", "done dones"):  # Gym sets it for either way of stopping
+            ended &= ~cut
         times, are_numbers = cells.times(table, layout.step) if layout.step else ([], False)
-        copy = self.copies(steps) if copy is None else copy
-        runs = episodes.by_copy(table, copy, times[0] if times and not layout.episode else None)
-        return _Columns(steps, action_names, times, are_numbers, copy, runs)
+        return Steps(states, action, reward, ended, cut, action_names.tolist(), times, are_numbers)
+
+    def runs(self, steps: Steps, copy: np.ndarray | None) -> Ordered:
+        return episodes.by_copy(self.table, copy, steps.times[0] if steps.times and not self.layout.episode else None)
 
     def copies(self, steps: Steps) -> np.ndarray | None:
         """Return which copy of the environment wrote each row, if there may be several."""
         layout = self.layout
         if layout.copy:
-            return read_filled(self.table, [layout.copy], self.table.lookalikes).codes[0]
+            return read_filled(self.table, layout.copy)[1]
         if layout.episode or layout.step or "copy" in layout.given:
             return None
-        if (count := streams.count_copies(steps.states, steps.stops)) == 1:
+        if (count := streams.count_copies(steps)) == 1:
             return None
         self.notes.append(f"Each next state turns up {count} rows on, so the rows are from {count} copies in turn.")
         return np.arange(len(self.table)) % count
 
-    def reward_range(self, reward: np.ndarray, given: Any) -> tuple[float, float]:
+    def reward_range(self, reward: np.ndarray, given: tuple[float, float] | None) -> tuple[float, float]:
         self.table.require(abs(reward) < 1e15, self.layout.reward, "Rewards must be below 1e15; use a larger unit.")
         if given is None:
             self.notes.append(f"Rewards run from {reward.min():g} to {reward.max():g}, as logged; more is better.")
@@ -170,7 +170,7 @@ class _Reading:
         self.table.require((reward >= low) & (reward <= high), self.layout.reward, remedy)
         return low, high
 
-    def actions(self) -> tuple[list[str], np.ndarray]:
+    def actions(self) -> tuple[np.ndarray, np.ndarray]:
         column = self.layout.action
         are_doses = cells.kind_of(self.table, column) == "fractions"
         (distinct,) = self.table.one(f"SELECT count(DISTINCT {self.table.columns[column].sql}) FROM cells")
@@ -179,13 +179,7 @@ class _Reading:
                 f"Column {column!r} has {distinct:,} different actions in {len(self.table):,} rows. Actions must be "
                 f"discrete, and at most {_MOST_ACTIONS:,}: round them to a few levels."
             )
-        labels, (action,), _ = read_filled(self.table, [column], self.table.lookalikes)
-        return labels.tolist(), action
-
-    def flags(self) -> tuple[np.ndarray, np.ndarray]:
-        ended, cut = cells.flags(self.table, self.layout.terminated), cells.flags(self.table, self.layout.truncated)
-        # By Gym's convention `done` is set for either way of stopping.
-        return ended & ~cut if names.is_one_of(self.layout.terminated or "", "done dones") else ended, cut
+        return read_filled(self.table, column)
 
     def propensities(self, rows: Ordered) -> np.ndarray | None:
         if self.layout.propensity is None:
@@ -198,7 +192,7 @@ class _Reading:
     def units(self, rows: Ordered) -> Covariate | None:
         if (column := self.layout.unit) is None:
             return None
-        unit = read_filled(self.table, [column], self.table.lookalikes).codes[0][rows.order]
+        unit = read_filled(self.table, column)[1][rows.order]
         if (changes := (np.diff(unit) != 0) & ~rows.is_first[1:]).any():
             at = int(changes.argmax())
             raise InputError(
@@ -207,27 +201,25 @@ class _Reading:
             )
         return Covariate(column, unit.astype(np.int32), True, False)
 
-    def order(self, columns: _Columns, horizon: int | None, had_resets: bool) -> Ordered:
-        table, layout, steps = self.table, self.layout, columns.steps
+    def order(self, steps: Steps, copy: np.ndarray | None, runs: Ordered, horizon: int | None, had_resets: bool) -> Ordered:
+        table, layout = self.table, self.layout
         if not layout.episode:
-            found = episodes.by_row_order(
-                columns.runs, layout, steps.states, columns.times, steps.stops, horizon, had_resets
-            )
-            self.notes.append(found[1])
-            return found[0]
-        (episode,) = read_filled(table, [layout.episode], table.lookalikes).codes
-        if columns.copy is not None:  # each copy may number its own episodes
-            episode = episode.astype(np.int64) * (columns.copy.max() + 1) + columns.copy
-        if not columns.times:
+            rows, note = episodes.by_row_order(runs, layout, steps, horizon, had_resets)
+            self.notes.append(note)
+            return rows
+        _, episode = read_filled(table, layout.episode)
+        if copy is not None:  # each copy may number its own episodes
+            episode = episode.astype(np.int64) * (copy.max() + 1) + copy
+        if not steps.times:
             self.notes.append("With no step column, each episode's rows are taken in the table's order.")
-        return episodes.by_episode(table, layout, episode, columns.times)
+        return episodes.by_episode(table, layout, episode, steps.times)
 
-    def timing(self, rows: Ordered, columns: _Columns) -> tuple[int | None, list[Covariate]]:
+    def timing(self, rows: Ordered, steps: Steps) -> tuple[int | None, list[Covariate]]:
         """Return the first step's number if steps are counted, and the time if it says more than a row's place."""
-        layout, times = self.layout, columns.times
+        layout, times = self.layout, steps.times
         if layout.step is None:
             return None, []
-        is_count = columns.are_times_numbers and layout.counts_steps and not self.uneven_steps
+        is_count = steps.are_times_numbers and layout.counts_steps and not self.uneven_steps
         first_step = episodes.first_count(rows, times[0], layout.step) if is_count else None
         if first_step is not None or episodes.is_set_by_position(rows, times[0]):
             return first_step, []
@@ -237,13 +229,7 @@ class _Reading:
                 f"Column {layout.step!r} is 0 or 1, and orders nothing. Give --step {layout.step} if it says when the "
                 f"decision was made; if it came after it, give --step none --ignore {layout.step}."
             )
-        return None, [of_times(layout.step, times, columns.are_times_numbers).rows(rows.order)]
-
-    def horizon(self, rows: Ordered, horizon: int | None) -> int:
-        if horizon is None:
-            horizon = int(rows.lengths.max())
-            self.notes.append(f"The horizon is {horizon:,}, the length of the longest episode.")
-        return horizon
+        return None, [of_times(layout.step, times, steps.are_times_numbers).rows(rows.order)]
 
     def check_state(self, spare: list[str], horizon: int) -> None:
         """Refuse to take decisions as depending on nothing, while a column may be what they depended on."""

@@ -5,7 +5,7 @@ import gzip
 import os
 import tempfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -16,11 +16,10 @@ from jaxrl_pess.core.status import InputError
 from jaxrl_pess.io import database as sql
 from jaxrl_pess.io.database import Database
 from jaxrl_pess.io.reading import archives, arrays, delimited, typed
-from jaxrl_pess.io.reading.names import plain
 from jaxrl_pess.io.reading.table import Source
 
 Encoding = str
-"""Any name of a text encoding that Python knows."""
+"""The name of any text encoding that Python knows."""
 _MOST_BYTES = 2**35
 _DAMAGED = (duckdb.InvalidInputException, duckdb.ConversionException, EOFError, csv.Error, gzip.BadGzipFile, zlib.error)
 # For the suffixes of formats that are not read: what such a file is, and how to convert it.
@@ -37,16 +36,15 @@ _FOREIGN = {
 
 
 @contextmanager
-def opened(given: Any, expected: Sequence[str], encoding: Encoding) -> Iterator[tuple[Database, Source]]:
-    """Yield a database and the source in it. A text file's header is the line with most `expected` names."""
-    known = set(map(plain, expected))
+def opened(given: object, expected: Sequence[str], encoding: Encoding) -> Iterator[Source]:
+    """Yield the source, in a database of its own. A text file's header is the line with most `expected` names."""
     _check_encoding(encoding)
     with tempfile.TemporaryDirectory(prefix="jaxrl-pess-") as scratch, sql.connect() as database:
         try:
             if isinstance(given, str | os.PathLike):
-                yield database, _stored(database, Path(given), lambda x: plain(x) in known, encoding, Path(scratch))
+                yield _stored(database, Path(given), expected, encoding, Path(scratch))
             else:
-                yield database, _in_memory(database, given)
+                yield _in_memory(database, given)
         except UnicodeError:
             raise _not_text(encoding) from None
         except _DAMAGED as error:
@@ -55,9 +53,7 @@ def opened(given: Any, expected: Sequence[str], encoding: Encoding) -> Iterator[
             raise InputError(f"The table cannot be read: {sql.cause_of(error)}. Repair it, or save it again.") from None
 
 
-def _stored(
-    database: Database, path: Path, is_known: Callable[[str], bool], encoding: Encoding, scratch: Path
-) -> Source:
+def _stored(database: Database, path: Path, expected: Sequence[str], encoding: Encoding, scratch: Path) -> Source:
     if path.is_dir():
         return _in_memory(database, archives.read_minari(path))
     if not path.is_file():
@@ -77,7 +73,7 @@ def _stored(
     if suffix in (".jsonl", ".ndjson", ".json"):
         options = "sample_size = -1, hive_partitioning = false, map_inference_threshold = -1"
         return typed.describe(database, f"read_json({sql.file(path)}, {options})")
-    return delimited.describe(path, is_known)
+    return delimited.describe(database, path, expected)
 
 
 def _in_memory(database: Database, given: Any) -> Source:

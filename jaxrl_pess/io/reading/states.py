@@ -9,14 +9,14 @@ import numpy as np
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.io.reading import cells
 from jaxrl_pess.io.reading.levels import read_each
-from jaxrl_pess.io.reading.table import Table
+from jaxrl_pess.io.reading.table import Sheet
 
 StateKind = Literal["auto", "labels", "numbers"]
 _MOST_CATEGORIES, _MOST_VECTOR_ENTRIES = 256, 2**28
 _PACKED_BY_RLLIB = "BCJNG"  # how an LZ4 frame starts, in base 64
 
 
-class States(NamedTuple):
+class StateColumns(NamedTuple):
     state: np.ndarray
     next_state: np.ndarray | None
     """−1 where it is not given."""
@@ -26,11 +26,11 @@ class States(NamedTuple):
     categories: list[list[str] | None] | None
 
 
-def read_states(table: Table, columns: Sequence[str], next_columns: Sequence[str], kind: StateKind) -> States:
+def read_states(table: Sheet, columns: Sequence[str], next_columns: Sequence[str], kind: StateKind) -> StateColumns:
     """Read states as labels if they recur, and as vectors if they are measurements. Some are both."""
     rows = len(table)
     if not columns:
-        return States(np.zeros(rows, np.int32), np.zeros(rows, np.int32), 1, [], None, None)
+        return StateColumns(np.zeros(rows, np.int32), np.zeros(rows, np.int32), 1, [], None, None)
     kinds = cells.kinds_of(table, columns)
     as_labels, as_vectors = (
         _inferred(table, columns, kinds) if kind == "auto" else (kind == "labels", kind == "numbers")
@@ -52,7 +52,7 @@ def read_states(table: Table, columns: Sequence[str], next_columns: Sequence[str
     if not as_vectors:
         for index, each in levels.items() if kind == "auto" else ():
             _check_readable(columns[index], each.names, rows)
-        return States(state[:rows], next_state, int(state.max()) + 1, names, None, None)
+        return StateColumns(state[:rows], next_state, int(state.max()) + 1, names, None, None)
 
     plain = cells.plain_numbers(
         table, [x for side, kind in zip(sides, kinds, strict=True) if kind != "words" for x in side]
@@ -65,10 +65,10 @@ def read_states(table: Table, columns: Sequence[str], next_columns: Sequence[str
     categories = [levels[i].names.tolist() if kinds[i] == "words" else None for i in range(len(columns))]
     _check_size(columns, categories, rows)
     parts = [(codes[i] if kinds[i] == "words" else measured(side))[example] for i, side in enumerate(sides)]
-    return States(state[:rows], next_state, len(parts[0]), names, to_vectors(parts, categories), categories)
+    return StateColumns(state[:rows], next_state, len(parts[0]), names, to_vectors(parts, categories), categories)
 
 
-def _inferred(table: Table, columns: Sequence[str], kinds: Sequence[str]) -> tuple[bool, bool]:
+def _inferred(table: Sheet, columns: Sequence[str], kinds: Sequence[str]) -> tuple[bool, bool]:
     """Say whether the first rows' states can be labels, and whether they can be measurements."""
     sample = f"SELECT {', '.join(table.columns[column].sql for column in columns)} FROM cells LIMIT {cells.SAMPLE_ROWS}"
     (distinct,) = table.one(f"SELECT count(*) FROM (SELECT DISTINCT * FROM ({sample}))")
@@ -86,7 +86,7 @@ def to_vectors(parts: Sequence[np.ndarray], categories: Sequence[list[str] | Non
     return np.concatenate(entries, axis=1, dtype=float)
 
 
-def _is_given(table: Table, columns: Sequence[str]) -> np.ndarray:
+def _is_given(table: Sheet, columns: Sequence[str]) -> np.ndarray:
     blank = "lower(trim(coalesce({}::VARCHAR, ''))) IN ('', 'nan')"
     filled = " OR ".join(
         f"NOT {blank.format(cell)}" if is_text else f"NOT coalesce(isnan({cell}::DOUBLE), true)"

@@ -12,8 +12,7 @@ import numpy as np
 
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.io.reading.covariates import Covariate
-from jaxrl_pess.io.reading.episodes import Ordered, leads_on
-from jaxrl_pess.io.reading.states import States
+from jaxrl_pess.io.reading.episodes import Ordered, Steps, leads_on
 
 ResetRows = Literal["drop", "keep"]
 # Runs may have been joined, so not every flag is followed by a reset.
@@ -24,20 +23,6 @@ _UNLIKELY = 0.02
 # What a state counts for where it was never seen.
 _UNSEEN = 0.05
 _MOST_COPIES, _LEAST_ROWS_OF_COPY = 4096, 20
-
-
-class Steps(NamedTuple):
-    """A table's columns, in its own order."""
-
-    states: States
-    action: np.ndarray
-    reward: np.ndarray
-    ended: np.ndarray
-    cut: np.ndarray
-
-    @property
-    def stops(self) -> np.ndarray:
-        return self.ended | self.cut
 
 
 def find_resets(runs: Ordered, steps: Steps, choice: ResetRows | None, has_episodes: bool) -> np.ndarray:
@@ -141,9 +126,9 @@ def _counts(wanted: np.ndarray, among: np.ndarray) -> np.ndarray:
     return np.searchsorted(among, wanted, "right") - np.searchsorted(among, wanted, "left")
 
 
-def count_copies(states: States, stops: np.ndarray) -> int:
+def count_copies(steps: Steps) -> int:
     """Return how many rows on each row's next state turns up, if that is always the same number; or else 1."""
-    rows = np.arange(len(stops))
+    states, stops, rows = steps.states, steps.stops, np.arange(len(steps.action))
 
     def holds(lag: int, most: int) -> bool:
         chains = (rows[first:most:lag] for first in range(lag))

@@ -1,7 +1,7 @@
 """The cells of a table that are needed, held in DuckDB, and how to point at one in a message."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from typing import Any, Literal, NamedTuple, NoReturn
+from typing import Any, Literal, NamedTuple, NoReturn, SupportsIndex
 
 import numpy as np
 
@@ -25,6 +25,7 @@ class Column(NamedTuple):
 class Source(NamedTuple):
     """A table that has not been read yet."""
 
+    database: Database
     relation: str
     columns: list[Column]
     first_row: int = 1
@@ -46,33 +47,34 @@ def check_width(columns: int) -> int:
     return columns
 
 
-class Table:
-    """Some columns of a source, without its blank rows, and what the user said of how its cells are spelled."""
+class Sheet:
+    """The wanted columns of a source, loaded without its blank rows, and what the user said of their spelling."""
 
     def __init__(
         self,
-        database: Database,
         source: Source,
         wanted: Iterable[str],
         decimal: Decimal | None,
         lookalikes: Lookalikes | None = None,
         spare: Collection[str] = (),
     ) -> None:
-        self.database, self.source = database, source
+        self.database, self.source = source.database, source
         self.decimal: Decimal | None = decimal
         self.lookalikes: Lookalikes | None = lookalikes
-        wanted, most_rows = {*wanted, *spare}, min(MOST_ROWS, MOST_SPARE_CELLS // max(len(spare), 1))
-        self.columns = {
-            column.name: column._replace(sql=f"c{index}")
-            for index, column in enumerate(source.columns)
-            if column.name in wanted
-        }
-        cells = "".join(f", {x.sql} AS c{index}" for index, x in enumerate(source.columns) if x.name in wanted)
+        wanted, most_rows = set(wanted), min(MOST_ROWS, MOST_SPARE_CELLS // max(len(spare), 1))
+        loaded, cells = wanted.union(spare), ""
+        self.columns: dict[str, Column] = {}
+        for index, (name, cell, is_text) in enumerate(x for x in source.columns if x.name in loaded):
+            while name in self.columns:  # spare columns may share a name, and neither is to be lost
+                name = f"another {name}"
+            self.columns[name] = Column(name, f"c{index}", is_text)
+            cells += f", {cell} AS c{index}"
+        self.spare = [name for name in self.columns if name not in wanted]
         first_filled = " ".join(
             f"WHEN trim({cell}) <> '' THEN {cell}" if is_text else f"WHEN {cell} IS NOT NULL THEN ''"
             for _, cell, is_text in source.columns
         )
-        database.execute(f"""
+        self.database.execute(f"""
             CREATE TABLE cells AS
             SELECT * EXCLUDE (first_cell), regexp_matches(first_cell, '{_TOTAL}') AS says_total FROM (
                 SELECT (row_number() OVER () + {source.first_row - 1})::INTEGER AS line,
@@ -123,14 +125,14 @@ class Table:
         else:
             yield from (self.array(f"SELECT {function(cell)} FROM cells{limit}") for cell in cells)
 
-    def text(self, column: str, row: Any) -> str:
+    def text(self, column: str, row: SupportsIndex) -> str:
         cell = self.one(f"SELECT {self.columns[column].sql}::VARCHAR FROM cells WHERE line = {self.lines[row]}")[0]
         return (cell or "").strip()
 
-    def place(self, row: Any) -> str:
+    def place(self, row: SupportsIndex) -> str:
         return f"row {self.lines[row]}"
 
-    def refuse(self, column: str, row: Any, remedy: str) -> NoReturn:
+    def refuse(self, column: str, row: SupportsIndex, remedy: str) -> NoReturn:
         cell = self.text(column, row)
         found = f"is {cell[:60]!r}" if cell else "is empty"
         raise InputError(f"Column {column!r} {found} in {self.place(row)}. {remedy}")

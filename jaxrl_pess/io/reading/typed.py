@@ -30,7 +30,7 @@ def describe(database: Database, relation: str) -> Source:
         counts = [next(lengths) or 0 if entry.type.id in _LISTS else 1 for entry in entries]
         check_width(sum(counts))
         entries = [part for entry, count in zip(entries, counts, strict=True) for part in _parts(entry, count)]
-    return Source(relation, list(map(_column, entries)))
+    return Source(database, relation, list(map(_column, entries)))
 
 
 def _entries(database: Database, relation: str) -> list[_Entry]:

@@ -1,20 +1,21 @@
-"""Turn a policy into records and back. A record is JSON in which NumPy arrays may stand.
+"""Turn a policy into records and back.
 
 Code cannot be saved safely, so of a user's own part only the settings and arrays are. Loading puts them back into a
 part that the caller gives or has registered, and otherwise builds only the classes of `RECORDS`.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import ArrayLike
 
-from jaxrl_pess.core.acting import AbstractPolicy
-from jaxrl_pess.core.module import as_pytree, assemble
+from jaxrl_pess.core.acting import AbstractPolicy, ContinuousPolicy
+from jaxrl_pess.core.module import Module, as_pytree, assemble
 from jaxrl_pess.core.status import InputError
-from jaxrl_pess.io.saving.form import attributes_of
+from jaxrl_pess.io.saving.form import Record, attributes_of
 from jaxrl_pess.io.saving.records import RECORDS, ROLES, UNFITTED
 
 _PLAIN = (bool, int, float, str, type(None))
@@ -53,16 +54,16 @@ def encode(part: object, own: list[object]) -> Any:
     fields = RECORDS[tag].fields_of(part)
     if tag == "fitted" and fields["reward_origin"] is None:
         fields["known_rewards"] = None
-    record = {"type": tag} | {name: encode(value, own) for name, value in fields.items()}
+    record: Record = {"type": tag} | {name: encode(value, own) for name, value in fields.items()}
     if tag == "fitted" and own and record["support"] and np.ndim(record["ok"]) == 0:
+        least, most = record["support"]["least"][0], record["support"]["most"][0]
         # The middle half of the box is the range of the log.
-        states = np.linspace(record["support"]["least"][0], record["support"]["most"][0], 2 * _EXAMPLE_STATES)
-        states = states[_EXAMPLE_STATES // 2 :][:_EXAMPLE_STATES]
+        states = np.linspace(0.75 * least + 0.25 * most, 0.25 * least + 0.75 * most, _EXAMPLE_STATES)
         record["example"] = {"states": states} | _answers(part, states)
     return record
 
 
-def decode(record: Any, own: list[object], sizes: Mapping[str, int]) -> Any:
+def decode(record: object, own: list[object], sizes: Mapping[str, int]) -> Any:
     """Undo `encode`. `sizes` are the lengths of the axes that the enclosing records have named."""
     match record:
         case np.ndarray():
@@ -71,8 +72,8 @@ def decode(record: Any, own: list[object], sizes: Mapping[str, int]) -> Any:
             return tuple(decode(item, own, sizes) for item in record)
         case {"type": "key", "data": data, "generator": generator}:
             return jax.random.wrap_key_data(jnp.asarray(data), impl=generator)
-        case {"type": "own-class"}:
-            return _decode_own_class(record, own)
+        case {"type": "own-class", "index": index, "role": role, "name": name, "settings": settings}:
+            return _with_settings(_own_class(own, index, role, name), settings, index)
         case {"type": "own-function", "index": index, "leaves": leaves}:
             given = own[index] if index < len(own) else None
             return _refilled(as_pytree(given) if callable(given) and not _is_subclass(given) else given, leaves, index)
@@ -86,7 +87,7 @@ def decode(record: Any, own: list[object], sizes: Mapping[str, int]) -> Any:
     return record
 
 
-def _check(part: Any, record: Mapping[str, Any], sizes: Mapping[str, int]) -> None:
+def _check(part: object, record: Record, sizes: Mapping[str, int]) -> None:
     """Raise unless a decoded part can act as it did when it was saved."""
     if record["type"] == "fourier" and np.ndim(record["centre"]) and record["centre"].dtype != jnp.result_type(float):
         raise InputError(
@@ -113,8 +114,9 @@ def _check(part: Any, record: Mapping[str, Any], sizes: Mapping[str, int]) -> No
             )
 
 
-def _answers(policy: Any, states: np.ndarray) -> dict[str, np.ndarray]:
+def _answers(policy: object, states: np.ndarray) -> dict[str, np.ndarray]:
     """Return what a fitted policy says at its first step, by which loading tells that it was given the right code."""
+    assert isinstance(policy, ContinuousPolicy)
     return {"probabilities": np.nan_to_num(policy(0, states)), "q": np.nan_to_num(policy.q(0, states))}
 
 
@@ -135,15 +137,19 @@ def _encode_own(part: object, own: list[object]) -> dict[str, object]:
     return {"type": "own-class", "index": own.index(structure), "role": role, "name": name, "settings": settings}
 
 
-def _decode_own_class(record: Mapping[str, Any], own: list[object]) -> object:
-    index, role, settings = record["index"], record["role"], record["settings"]
+def _own_class(own: list[object], index: int, role: str | None, name: str) -> object:
+    """Return the caller's part, or where the list leaves it out a blank one of the class that is registered."""
     given = own[index] if index < len(own) else None
-    if role and _role_of(given) != role:
-        registered = ROLES[role].added.get(record["name"])
-        if not isinstance(registered, type):
-            raise OwnCodeError(index)
-        given = assemble(registered, **dict.fromkeys(attributes_of(registered)))
-        own.insert(index, given)  # the caller's list leaves it out
+    if role is None or _role_of(given) == role:
+        return given
+    registered = ROLES[role].added.get(name)
+    if not isinstance(registered, type):
+        raise OwnCodeError(index)
+    own.insert(index, assemble(registered, **dict.fromkeys(attributes_of(registered))))
+    return own[index]
+
+
+def _with_settings(given: object, settings: Record, index: int) -> Module:
     if not _is_subclass(given) or _tag_of(given) or set(attributes_of(type(given))) != set(settings):
         raise OwnCodeError(index)
 
@@ -177,7 +183,7 @@ def _role_of(part: object) -> str | None:
     return next((role for role, names in ROLES.items() if isinstance(part, names.base)), None)
 
 
-def _is_subclass(part: object) -> bool:
+def _is_subclass(part: object) -> TypeGuard[Module]:
     """Say whether a part extends one of the library's classes, as opposed to a bare function or network."""
     return isinstance(part, AbstractPolicy) or _role_of(part) is not None
 
@@ -186,5 +192,5 @@ def _is_data(leaf: object) -> bool:
     return isinstance(leaf, (*_PLAIN, jax.Array, np.ndarray, np.generic))
 
 
-def _data_in(part: object) -> list[object]:
+def _data_in(part: object) -> list[ArrayLike]:
     return list(filter(_is_data, jax.tree.leaves(part)))

@@ -8,6 +8,9 @@ import numpy as np
 
 from jaxrl_pess.core.module import assemble
 
+Record = dict[str, Any]
+"""A JSON object of a policy file, in which NumPy arrays may stand."""
+
 
 class Form:
     """A class, and for each attribute either its field in the record or the form of the object that it holds.
@@ -29,7 +32,7 @@ class Form:
         inner = {name: form for name, form in self.attributes.items() if isinstance(form, Form)}
         return type(part) in self.kinds and all(form.fits(getattr(part, name)) for name, form in inner.items())
 
-    def fields_of(self, part: object) -> dict[str, Any]:
+    def fields_of(self, part: object) -> dict[str, object]:
         fields = {}
         for name, place in self.attributes.items():
             value = getattr(part, name)
@@ -42,7 +45,7 @@ class Form:
             values[name] = place.filled(fields) if isinstance(place, Form) else fields[_name(place)]
         return self.kind(**values) if issubclass(self.kind, tuple) else assemble(self.kind, **values)
 
-    def sizes_in(self, fields: Mapping[str, Any], outer: Mapping[str, int]) -> dict[str, int]:
+    def sizes_in(self, fields: Record, outer: Mapping[str, int]) -> dict[str, int]:
         """Return the length of each named axis, here and in the enclosing records, which must all agree.
 
         JAX takes the last entry for an index that is too large, so a short array would give wrong advice silently.

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from jaxrl_pess.io.saving.form import Record
+
 # Classes that became one record with the same fields, but for those in `_FIELDS`.
 _TAGS = {
     "Policy": "table",
@@ -34,11 +36,11 @@ _TAGS = {
 _FIELDS = {"feature": "split_on", "chances": "probabilities", "on_states": "kernel"}
 
 
-def names_classes(policy: Any) -> bool:
+def names_classes(policy: Record) -> bool:
     return "class" in policy or "own" in policy
 
 
-def migrate(node: Any) -> Any:
+def migrate(node: object) -> Any:
     match node:
         case list():
             return [migrate(item) for item in node]
@@ -51,7 +53,7 @@ def migrate(node: Any) -> Any:
     return node
 
 
-def _record(name: str, fields: dict[str, Any]) -> Any:
+def _record(name: str, fields: Record) -> Record | np.ndarray:
     """Return the record of a class. One that has none gives its fields to the class that holds it."""
     match name:
         case "FittedPolicy":
@@ -75,7 +77,7 @@ def _record(name: str, fields: dict[str, Any]) -> Any:
     return {"type": _TAGS[name], **fields} if name in _TAGS else fields
 
 
-def _fitted(fields: dict[str, Any]) -> dict[str, Any]:
+def _fitted(fields: Record) -> Record:
     task, steps = fields["task"], fields["rules"]
     added_in_format_2 = {name: steps.get(name) for name in ("origin", "magnitude", "reward_origin", "support")}
     return {
@@ -91,7 +93,7 @@ def _fitted(fields: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _regression(fields: dict[str, Any]) -> dict[str, Any]:
+def _regression(fields: Record) -> Record:
     estimator, factors, shared = fields["estimator"], fields["factors"], _only(fields, "ridge", "num_actions")
     if estimator["type"] == "own-function":
         return {"type": "own-regression", **fields}
@@ -113,5 +115,5 @@ def _cholesky(whitener: np.ndarray) -> np.ndarray:
     return np.where(is_sound, inverse.swapaxes(-1, -2), np.nan).astype(whitener.dtype)
 
 
-def _only(fields: dict[str, Any], *names: str) -> dict[str, Any]:
+def _only(fields: Record, *names: str) -> Record:
     return {name: fields[name] for name in names}

@@ -4,16 +4,16 @@ import itertools
 import json
 import os
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.io import database as sql
-from jaxrl_pess.io.saving.scratch import claimed, is_scratch, remove
+from jaxrl_pess.io.saving.scratch import claimed, is_scratch
 
 _FORMULA = r"^\s*[=+\-@]"
 
@@ -35,7 +35,7 @@ def new_file(target: Path, overwrite: bool = False) -> Iterator[Path]:
             raise InputError(f"{target} exists. Choose another name, or give --overwrite.")
 
     check()
-    with claimed(target, inside=target.parent) as scratch, _draft(scratch) as draft:
+    with claimed(target, inside=target.parent) as draft:
         yield draft
         _flush(draft)
         check()
@@ -54,8 +54,8 @@ def new_folder(target: Path, replaceable: Collection[str] = ()) -> Iterator[Path
     if target.is_file():
         raise InputError(f"{target} is a file. Give --out a new or empty folder.")
     # An existing folder may be a mount point or the working directory, so it is filled rather than replaced.
-    with claimed(target, inside=target if target.exists() else target.parent) as scratch, _draft(scratch) as draft:
-        finished = scratch / "finished"
+    with claimed(target, inside=target if target.exists() else target.parent) as draft:
+        scratch, finished = draft.parent, draft.with_name("finished")
         if finished.exists():  # a process was killed while it moved these in, and the old files may be gone
             _move_in(finished, target)
         if is_taken():
@@ -77,16 +77,6 @@ def new_folder(target: Path, replaceable: Collection[str] = ()) -> Iterator[Path
         _move_in(finished, target)
 
 
-@contextmanager
-def _draft(scratch: Path) -> Iterator[Path]:
-    """Yield a free path, and clear it afterwards."""
-    remove(draft := scratch / "draft")
-    try:
-        yield draft
-    finally:
-        remove(draft)
-
-
 def _flush(path: Path) -> None:
     """Without this, a power cut could leave the new name on an empty file."""
     with path.open("r+b") as file:
@@ -100,18 +90,18 @@ def _move_in(finished: Path, target: Path) -> None:
     finished.rmdir()
 
 
-def write_json(path: Path, record: Any) -> None:
+def write_json(path: Path, record: object) -> None:
     path.write_text(json.dumps(record, indent=2, allow_nan=False) + "\n", encoding="utf-8")
 
 
 class Coded(NamedTuple):
     """A column of labels, as an index into them for each row. −1 is an empty cell."""
 
-    labels: Any
+    labels: Iterable[object]
     codes: np.ndarray
 
 
-def write_table(path: Path, columns: Mapping[str, Any], kind: str = ".csv") -> None:
+def write_table(path: Path, columns: Mapping[str, Coded | np.ndarray], kind: str = ".csv") -> None:
     """Write columns of numbers or `Coded` labels in the format of the suffix `kind`. NaN becomes an empty cell."""
     with sql.connect() as database:
         arrays, cells = {}, []
@@ -125,12 +115,10 @@ def write_table(path: Path, columns: Mapping[str, Any], kind: str = ".csv") -> N
         copy(database, f"SELECT {', '.join(cells)} FROM given", path, kind)
 
 
-def write_records(path: Path, rows: list[dict[str, Any]], first: Collection[str] = ()) -> None:
+def write_records(path: Path, rows: Sequence[Mapping[str, object]], first: Collection[str] = ()) -> None:
     """Write dicts as the rows of a CSV file, starting with the `first` columns that they have."""
     names = sorted(dict.fromkeys(name for row in rows for name in row), key=lambda name: name not in first)
-    cells = (f"unnest({sql.values(row.get(name) for row in rows)}) AS {sql.name(name)}" for name in names)
-    with sql.connect() as database:
-        copy(database, f"SELECT {', '.join(cells)}", path)
+    write_table(path, {name: Coded([row.get(name) for row in rows], np.arange(len(rows))) for name in names})
 
 
 def copy(database: sql.Database, query: str, path: Path, kind: str = ".csv", options: str = "") -> None:

@@ -19,15 +19,17 @@ def is_scratch(path: Path) -> bool:
 
 @contextmanager
 def claimed(target: Path, inside: Path) -> Iterator[Path]:
-    """Yield the scratch folder for `target`, as the last process left it, or refuse if one is using it."""
+    """Yield a free path in the scratch folder for `target`, and clear it afterwards. Refuse if the folder is in use."""
     # Every writer of the target comes to the same name, which is short enough for any file system.
     scratch = inside / f".{target.name[:40]}-{zlib.crc32(os.fsencode(target.name)):08x}.partial"
     scratch.mkdir(parents=True, exist_ok=True)
     try:
         with sole_writer(scratch / "lock", target):
+            remove(draft := scratch / "draft")
             try:
-                yield scratch
+                yield draft
             finally:
+                remove(draft)
                 with suppress(OSError):  # Windows cannot remove an open file
                     (scratch / "lock").unlink()
     finally:

@@ -3,8 +3,6 @@
 import dataclasses
 import json
 import os
-import zipfile
-import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -18,24 +16,11 @@ from jaxrl_pess.core.status import InputError
 from jaxrl_pess.io.advice import Advisor
 from jaxrl_pess.io.labels import Labels
 from jaxrl_pess.io.saving import codec, migration
+from jaxrl_pess.io.saving.form import Record
 from jaxrl_pess.io.saving.output import new_file
 
 FORMAT_VERSION = 2
 _MOST_BYTES = 2**33
-# What reading a file that is not ours can raise.
-_DAMAGE = (
-    ValueError,
-    TypeError,
-    LookupError,
-    AttributeError,
-    AssertionError,
-    ArithmeticError,
-    EOFError,
-    OSError,
-    RuntimeError,
-    zipfile.BadZipFile,
-    zlib.error,
-)
 
 
 def save_policy(
@@ -76,17 +61,17 @@ def load_policy(path: str | os.PathLike, own: Sequence[object] = ()) -> Advisor:
         if not isinstance(policy, AbstractPolicy) and record["type"] != "own-function":
             raise ValueError("The record is only a part of a policy.")
         _check_fit(policy, labels)
-    except InputError:
+    except (InputError, MemoryError):
         raise
-    except _DAMAGE:
+    except Exception as error:  # a file that is not ours can raise nearly anything
         doubt = " Or `own` is not the code that it was saved with." if own else ""
         raise InputError(
             f"{path.name} is no policy file, or is damaged. Give the folder that `fit` wrote, or fit again.{doubt}"
-        ) from None
+        ) from error
     return Advisor(policy, labels)
 
 
-def _read_contents(path: Path) -> Any:
+def _read_contents(path: Path) -> Record:
     """Return a file's JSON, with its arrays in their places."""
     with np.load(path, allow_pickle=False) as file:
         if sum(entry.file_size for entry in file.zip.infolist()) > _MOST_BYTES:
