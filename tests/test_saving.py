@@ -84,6 +84,62 @@ def test_the_stored_files_of_this_format_hold_every_record_and_the_manual_descri
         assert not [word for word in (tag, *form.axes) if f"`{word}`" not in manual]
 
 
+@pytest.mark.parametrize("name", ["paper-kernel", "delta-kernel", "polynomial-kernel"])
+def test_a_reader_written_from_the_manual_finds_the_same_values(name):
+    contents, arrays = contents_of(STORED / "format-2" / f"{name}.npz")
+    policy = json.loads(
+        json.dumps(contents["policy"]), object_hook=lambda x: arrays[f"array_{x['array']}"] if "array" in x else x
+    )
+    found = [[[q_by_hand(policy, step, state, action) for action in (0, 1)] for state in ASKED] for step in (0, 1)]
+    assert_allclose(found, ANSWERED[f"format-2/{name}"]["q"], atol=1e-4)
+
+
+def q_by_hand(policy, step, state, action):
+    regression, box = policy["regression"], policy["support"]
+    fit = min(step, len(regression["ridge"]) - 1)
+    ridge, x = regression["ridge"][fit], features_by_hand(regression["features"], state)
+    if regression["type"] == "kernel-regression":
+        x, kernel, group = np.append(x, action), regression["kernel"], 0
+        basis = np.array([kernel_by_hand(kernel, x, point) for point in regression["points"][fit, 0]])
+        variance = kernel_by_hand(kernel, x, x)
+        squared_width = (variance - np.sum((basis @ regression["whitener"][fit, 0]) ** 2)) / ridge
+    else:
+        basis, variance, group = x, x @ x, action
+        squared_width = np.sum(np.linalg.solve(regression["cholesky"][fit, group], x) ** 2)
+    anchor, low, high = (policy[name][step] for name in ("anchor", "low", "high"))
+    mean = anchor + basis @ policy["coefficients"][step, group]
+    beta = policy["rule"]["penalty"]["beta"]
+    penalty, left = beta * np.sqrt(squared_width), ridge * squared_width / variance
+    if policy["rule"]["type"] == "pevi-paper":
+        return np.clip(mean - penalty, low, high) + (0 if policy["origin"] is None else policy["origin"][step])
+    if left > 0.999 or np.any((state < box["least"][step]) | (state > box["most"][step])):
+        return policy["origin"][step] + low
+    spread = np.sqrt(np.log(2) * policy["residual_squares"][step] / policy["degrees_of_freedom"][step])
+    return policy["origin"][step] + np.clip(mean - spread * penalty - beta * anchor * left**2, low, high)
+
+
+def features_by_hand(record, state):
+    if record["type"] == "state-landmarks":
+        x = features_by_hand(record["features"], state)
+        return [kernel_by_hand(record["kernel"], x, point) for point in record["points"]] @ record["whitener"]
+    x = (state - record["centre"]) / record["scale"]
+    if record["type"] == "tiles":  # of one tiling, which has no shift
+        cell = np.clip(np.floor((x / 5 + 0.5) * record["tiles"]), 0, record["tiles"] - 1).astype(int)
+        return np.eye(record["tiles"] ** 2)[cell[0] + record["tiles"] * cell[1]]
+    return np.append(1, x) if record["type"] == "monomials" else x
+
+
+def kernel_by_hand(record, x, y):
+    match record["type"]:
+        case "same-action":
+            return (x[-1] == y[-1]) * kernel_by_hand(record["kernel"], x[:-1], y[:-1])
+        case "rbf":
+            return np.exp(-np.sum((x - y) ** 2) / 2 / record["lengthscale"] ** 2)
+        case "polynomial":
+            return (x @ y + record["offset"]) ** record["degree"]
+    return float(np.all(x == y))
+
+
 def test_no_file_names_a_class_or_a_private_field(tmp_path):
     trees = [ast.parse(path.read_text()) for path in Path(jp.__file__).parent.rglob("*.py")]
     classes = {node.name for tree in trees for node in ast.walk(tree) if isinstance(node, ast.ClassDef)}
@@ -165,8 +221,7 @@ def test_random_features_are_not_drawn_again_in_another_precision():
 def test_a_file_with_any_array_cut_short_is_refused(name, tmp_path):
     contents, arrays = contents_of(STORED / "format-2" / f"{name}.npz")
     for cut, array in arrays.items():
-        # A key has no axes of its own, and the others may have length 1 where they do not vary.
-        if array.size > 2 and array.shape[-1] > 2:
+        if array.ndim and array.shape[-1] > 2:  # an axis of length 1 may stand for all steps
             write(tmp_path / "policy.npz", contents, arrays | {cut: array[..., :-1]})
             with pytest.raises(jp.InputError, match="damaged"):
                 jp.load_policy(tmp_path / "policy.npz")

@@ -201,7 +201,9 @@ class _Reading:
             )
         return Covariate(column, unit.astype(np.int32), True, False)
 
-    def order(self, steps: Steps, copy: np.ndarray | None, runs: Ordered, horizon: int | None, had_resets: bool) -> Ordered:
+    def order(
+        self, steps: Steps, copy: np.ndarray | None, runs: Ordered, horizon: int | None, had_resets: bool
+    ) -> Ordered:
         table, layout = self.table, self.layout
         if not layout.episode:
             rows, note = episodes.by_row_order(runs, layout, steps, horizon, had_resets)

@@ -29,7 +29,7 @@ class OwnCodeError(InputError):
         super().__init__(
             "This policy uses code of your own, such as a feature map, which no policy file holds. "
             "Load it in Python with load_policy(path, own=[...]), giving each such part as it was built. "
-            f"Part {index} of that list is missing, or is not the one that was saved."
+            f"own[{index}] is missing, or is not the part that was saved."
         )
 
 
@@ -40,11 +40,8 @@ def encode(part: object, own: list[object]) -> Any:
     if isinstance(part, _PLAIN):
         return part
     if isinstance(part, jax.Array) and jnp.issubdtype(part.dtype, jax.dtypes.prng_key):
-        return {
-            "type": "key",
-            "data": np.asarray(jax.random.key_data(part)),
-            "generator": str(jax.random.key_impl(part)),
-        }
+        data, generator = np.asarray(jax.random.key_data(part)), str(jax.random.key_impl(part))
+        return {"type": "key", "data": data, "generator": generator}
     if isinstance(part, jax.Array | np.ndarray):
         return np.asarray(part)
     if isinstance(part, tuple | list) and type(part) in (tuple, list):
@@ -53,7 +50,7 @@ def encode(part: object, own: list[object]) -> Any:
         return _encode_own(part, own)
     fields = RECORDS[tag].fields_of(part)
     if tag == "fitted" and fields["reward_origin"] is None:
-        fields["known_rewards"] = None
+        fields["known_rewards"] = None  # they are not used, so loading need not ask for them
     record: Record = {"type": tag} | {name: encode(value, own) for name, value in fields.items()}
     if tag == "fitted" and own and record["support"] and np.ndim(record["ok"]) == 0:
         least, most = record["support"]["least"][0], record["support"]["most"][0]
@@ -94,7 +91,7 @@ def _check(part: object, record: Record, sizes: Mapping[str, int]) -> None:
             f"The policy's features were drawn in {record['centre'].dtype}, and would differ in another precision. "
             f"Load it with JAX_ENABLE_X64={int(record['centre'].dtype == np.float64)}."
         )
-    if "ok" in record:
+    if "ok" in record:  # tracing finds the shapes that no axis names
 
         def advise(policy: AbstractPolicy) -> jax.Array:
             return policy.advice(0, np.zeros(sizes["dimension"]))
@@ -131,8 +128,8 @@ def _encode_own(part: object, own: list[object]) -> dict[str, object]:
     name = next((name for name, maker in added.items() if maker is type(part)), None)
     settings = {}
     for field in attributes_of(type(part)):
-        value, code_within = None if (role, field) == ("rule", UNFITTED) else getattr(part, field), []
-        record = encode(value, code_within)
+        value = None if (role, field) == ("rule", UNFITTED) else getattr(part, field)
+        record = encode(value, code_within := [])
         settings[field] = {"leaves": encode(_data_in(value), [])} if code_within else record
     return {"type": "own-class", "index": own.index(structure), "role": role, "name": name, "settings": settings}
 
@@ -167,10 +164,9 @@ def _refilled(given: object, saved: Sequence[object], index: int) -> object:
     values, blanks = decode(saved, [], {}), _data_in(given)
     if given is None or len(values) != len(blanks):
         raise OwnCodeError(index)
-    if any(
-        np.shape(x)[np.ndim(x) - np.ndim(blank) :] != np.shape(blank) for x, blank in zip(values, blanks, strict=True)
-    ):
-        raise OwnCodeError(index)
+    for value, blank in zip(values, blanks, strict=True):
+        if np.shape(value)[np.ndim(value) - np.ndim(blank) :] != np.shape(blank):
+            raise OwnCodeError(index)
     remaining = iter(values)
     return jax.tree.map(lambda leaf: next(remaining) if _is_data(leaf) else leaf, given)
 
