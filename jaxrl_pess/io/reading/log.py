@@ -7,6 +7,7 @@ from functools import cached_property
 import jax
 import numpy as np
 
+from jaxrl_pess._backend.types import Scalar
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.inputs import ArrayOrList
 from jaxrl_pess.core.status import InputError
@@ -122,7 +123,7 @@ class Log:
         """Whether the episodes can be padded to one length within the limit."""
         return len(self.lengths) * self.padded_length <= MOST_PADDED_ROWS
 
-    def returns(self, discount: float = 1.0) -> np.ndarray:
+    def returns(self, discount: Scalar = 1.0) -> np.ndarray:
         """Return each episode's discounted reward within the horizon."""
         return np.add.reduceat(self.reward * (self.step < self.horizon) * float(discount) ** self.step, self.starts)
 

@@ -40,7 +40,7 @@ class Form:
         return fields
 
     def filled(self, fields: Mapping[str, object]) -> object:
-        values: dict[str, object] = dict.fromkeys(attributes_of(self.kind))
+        values = dict.fromkeys(attributes_of(self.kind))
         for name, place in self.attributes.items():
             values[name] = place.filled(fields) if isinstance(place, Form) else fields[_name(place)]
         return self.kind(**values) if issubclass(self.kind, tuple) else assemble(self.kind, **values)

@@ -49,7 +49,7 @@ def migrate(node: object) -> Any:
         case {"own": index, "leaves": leaves}:
             return {"type": "own-function", "index": index, "leaves": migrate(leaves)}
         case {"class": name, "fields": fields}:
-            return _record(name, {_FIELDS.get(field, field): migrate(value) for field, value in fields.items()})
+            return _record(name, {_FIELDS.get(field) or field: migrate(value) for field, value in fields.items()})
     return node
 
 
@@ -110,7 +110,7 @@ def _regression(fields: Record) -> Record:
 
 def _cholesky(whitener: np.ndarray) -> np.ndarray:
     """Return L, with LLᵀ = Λ, from the upper triangular W with WWᵀ = Λ⁻¹: NaN where the factorisation had failed."""
-    is_sound = (whitener.diagonal(axis1=-2, axis2=-1) > 0).all(axis=-1)[..., None, None]
+    is_sound = np.expand_dims(np.all(whitener.diagonal(axis1=-2, axis2=-1) > 0, axis=-1), (-2, -1))
     inverse = np.linalg.inv(np.where(is_sound, whitener, np.eye(whitener.shape[-1])))
     return np.where(is_sound, inverse.swapaxes(-1, -2), np.nan).astype(whitener.dtype)
 

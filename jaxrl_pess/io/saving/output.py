@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxrl_pess._backend.types import Numbers
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.io import database as sql
 from jaxrl_pess.io.saving.scratch import claimed, is_scratch
@@ -101,7 +102,7 @@ class Coded(NamedTuple):
     codes: np.ndarray
 
 
-def write_table(path: Path, columns: Mapping[str, Coded | np.ndarray], kind: str = ".csv") -> None:
+def write_table(path: Path, columns: Mapping[str, Coded | Numbers], kind: str = ".csv") -> None:
     """Write columns of numbers or `Coded` labels in the format of the suffix `kind`. NaN becomes an empty cell."""
     with sql.connect() as database:
         arrays, cells = {}, []
