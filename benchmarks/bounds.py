@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,13 +15,15 @@ import jaxrl_pess as jp
 from benchmarks import designs, quality, verdicts
 from benchmarks.verdicts import Outcome
 from jaxrl_pess._batch.cores import core_count
+from jaxrl_pess.core.acting import AbstractPolicy, Rule
+from jaxrl_pess.estimators.protocol import Estimator
 
 
 class Problem(NamedTuple):
     env: jp.MDP | jp.Simulator
-    logger: Any
+    logger: jp.Policy | Rule
     episodes: int
-    estimator: Any = "auto"
+    estimator: Estimator | Literal["auto"] = "auto"
 
 
 def _varying() -> Problem:
@@ -75,14 +77,14 @@ def _logged_value(name: str) -> float:
     return float(jp.evaluate(env, logger) if isinstance(env, jp.MDP) else env.value(1.0))
 
 
-def _value(env: Any, policy: Any, logger: Any) -> float:
+def _value(env: jp.MDP | jp.Simulator, policy: AbstractPolicy, logger: jp.Policy | Rule) -> float:
     """Where the policy has no advice, the logger acts."""
     if isinstance(env, jp.MDP):
         return float(jp.evaluate(env, policy.or_else(logger)))
     return float(jp.rollout(jax.random.key(0), env, jax.tree_util.Partial(_or_else, policy, logger), 20_000).value)
 
 
-def _or_else(policy: Any, logger: Any, step: jax.Array, state: jax.Array) -> jax.Array:
+def _or_else(policy: AbstractPolicy, logger: Rule, step: jax.Array, state: jax.Array) -> jax.Array:
     advice = policy.advice(step, state)
     return jnp.where(advice.any(), advice, logger(step, state))
 
@@ -95,7 +97,7 @@ def report(names: list[str], logs: int, seed: int) -> Iterator[str]:
     os.environ["OMP_NUM_THREADS"] = "1"
     with ProcessPoolExecutor(core_count(), multiprocessing.get_context("spawn")) as pool:
 
-        def mean(function: Callable[[str, int, int], Any], name: str) -> np.ndarray:
+        def mean(function: Callable[[str, int, int], bool | tuple[float, ...]], name: str) -> np.ndarray:
             return np.mean(list(pool.map(partial(function, name, seed=seed), range(logs))), axis=0)
 
         for name in names or [*designs.ALL, *PROBLEMS]:

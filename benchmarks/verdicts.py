@@ -10,6 +10,7 @@ import numpy as np
 import jaxrl_pess as jp
 from benchmarks import designs
 from benchmarks.peers import doubly_robust
+from jaxrl_pess.fitting import Fitted
 from jaxrl_pess.io.rowwise import probabilities_at
 
 Act = Callable[[int, np.ndarray], np.ndarray]
@@ -60,7 +61,7 @@ def _log(name: str, number: int, seed: int) -> dict[str, np.ndarray]:
     return designs.ALL[name](np.random.default_rng([seed, zlib.crc32(name.encode()), number]))
 
 
-def _acting(fitted: Any) -> Act:
+def _acting(fitted: Fitted) -> Act:
     policy, labels = fitted.advisor.policy, fitted.advisor.labels
 
     def act(step: int, states: np.ndarray) -> np.ndarray:

@@ -5,13 +5,14 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+import test_own_method  # noqa: F401  It registers the name "soft".
 from numpy.testing import assert_allclose
 from typer.testing import CliRunner
 
 import jaxrl_pess as jp
 from jaxrl_pess.cli.main import app
 from jaxrl_pess.fitting import arrays, learning, splitting
-from jaxrl_pess.fitting.verdict.finding import Split
+from jaxrl_pess.fitting.choices import Selection
 from jaxrl_pess.fitting.verdict.markov import MarkovModel
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
@@ -109,6 +110,21 @@ def test_the_baselines_are_the_library_s(clinic):
     assert_allclose(learning.cloning(arrays.pair_counts(log, stationary=True)).table, cloned.table[:1], rtol=1e-5)
 
 
+def test_a_randomised_method_of_one_s_own_is_fitted_by_name(clinic, tmp_path):
+    folder, _, _, states, actions = clinic
+    summary, rows = fitted(folder / "log.csv", tmp_path / "out", "--algorithm", "Soft")
+    table = np.zeros((3, 4, 4))
+    for row in rows:
+        place = int(row["step"]), states.index(row["state"].lstrip("'")), actions.index(row["action"].lstrip("'"))
+        table[place] = float(row["probability"])
+    mdp = jp.envs.random_tabular(jax.random.key(0), 4, 4, 3, noise=jp.Bernoulli())
+    assert summary["algorithm"] == "soft" and summary["shown_better"] and len(rows) > 24
+    assert summary["lower_bound"] < jp.evaluate(mdp, table) == pytest.approx(summary["held_out_estimate"], rel=0.05)
+    saved = jp.load_policy(tmp_path / "out")
+    state, action = saved.labels.states[0].index("é"), saved.labels.actions.index("x")
+    assert_allclose(saved.policy(2, state)[action], table[2, 3, 2], rtol=1e-5)
+
+
 def test_labels_stay_text(clinic):
     folder, _, rows, _, _ = clinic
     assert SCRIPT not in (page := (folder / "out" / "report.html").read_text()) and "&lt;script&gt;" in page
@@ -142,6 +158,8 @@ def test_act_loses_none_of_the_table_s_columns(clinic):
         (["--start", 0], "--start is for a known model"),
         (["--state", "action"], "'action' is taken by --state"),
         (["--reward-range", 1, 0], "the least first"),
+        (["--algorithm", "plugin"], "Did you mean 'plug-in'?"),
+        (["--algorithm", "pevi-paper"], "needs exactly one of beta"),
     ],
 )
 def test_an_option_that_cannot_apply_is_refused(options, message, clinic, tmp_path):
@@ -179,6 +197,7 @@ def test_a_randomised_policy_is_written_with_its_probabilities(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_numbers_as_states_choose_their_estimator(rng, tmp_path):
     dose, action = rng.uniform(-1, 1, 1500), rng.integers(2, size=1500)
     reward = np.where(action == (abs(dose) > 0.5), 1, 0)
@@ -215,7 +234,8 @@ def test_the_rest_of_a_rare_cut_episode_counts_at_its_most(rng):
     """Rewards are 0 or 1, and the last of 200 episodes lacks its second step."""
     rows = {"episode": np.arange(399) // 2, "action": np.zeros(399), "reward": rng.integers(2, size=399)}
     log = jp.read_log(rows, short_episodes="cut")
-    found = MarkovModel(Split(log, log, log, 1.0, None, jp.estimators.Table(), True, 0), pools_steps=True)
+    split = splitting.Split.of(log, np.zeros(200, bool), 1.0, Selection("table", jp.estimators.Table(), True), 0)
+    found = MarkovModel(split, None, pools_steps=True)
     assert found.episodes.cut_at is None
     assert_allclose(np.mean(found.episodes.returns), (log.reward.sum() + 1) / 200, rtol=1e-6)
 

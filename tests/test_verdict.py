@@ -1,5 +1,7 @@
 """The verdict of `fit`. How often it is right is measured by `python -m benchmarks bounds`; here are its parts."""
 
+import csv
+import importlib
 import itertools
 import json
 
@@ -8,14 +10,24 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import sparse, stats
+from scipy import sparse, special, stats
+from test_own_method import SoftPEVI
+from threadpoolctl import threadpool_limits
 from typer.testing import CliRunner
 
 import jaxrl_pess as jp
 from benchmarks import designs
 from jaxrl_pess.cli.main import app
 from jaxrl_pess.fitting.verdict import doubly_robust, statistics
-from jaxrl_pess.fitting.verdict.following import Followed
+from jaxrl_pess.fitting.verdict.weights import WeightedEpisodes
+
+
+@pytest.fixture(scope="module", autouse=True)
+def one_thread():
+    """Beside other workers, the threads of scikit-learn's boosting spend most of their time waiting for each other."""
+    importlib.import_module("sklearn.ensemble")  # only a library that is loaded can be limited
+    with threadpool_limits(1):
+        yield
 
 
 def gain_is_near(summary, truth):
@@ -70,7 +82,7 @@ def test_scores_average_to_the_value_over_all_episodes_whatever_the_model():
     )
     advice = sparse.csr_array(np.array([[0.25, 0.75], [0, 0], [1, 0]])[log.step])
     propensity = np.where(log.action, np.take(lean, log.step), 1 - np.take(lean, log.step))
-    followed = Followed(log, advice, propensity, np.where(log.step == 1, stay, 1))
+    followed = WeightedEpisodes(log, advice, propensity, np.where(log.step == 1, stay, 1))
     scores = doubly_robust._Outcomes(followed, discount).scores(followed).robust
 
     logged = [chance(path, lean) * (stay if len(path) == 3 else 1 - stay) for path in paths]
@@ -91,6 +103,7 @@ def test_the_bound_is_student_s_on_symmetric_scores_and_holds_on_skewed_ones(rng
     assert 0.925 < np.mean(np.array(lowers) <= -1) < 0.975
 
 
+@pytest.mark.slow
 def test_a_propensity_score_is_read_as_the_chance_of_treatment(rng):
     treated = rng.random(4000) < 0.2
     log = {"treatment": 1 * treated, "outcome": 1 * (rng.random(4000) < np.where(treated, 0.5, 0.3))}
@@ -114,6 +127,7 @@ def test_propensities_that_the_actions_contradict_are_refused(rng):
     assert summary["lower_bound"] is summary["route"] is None and "--propensity none" in summary["reason"]
 
 
+@pytest.mark.slow
 def test_a_spare_confounder_is_asked_about_and_can_be_adjusted_for(rng):
     log = designs.unnamed(rng, n=8000)
     with pytest.raises(jp.InputError, match="--state rest"):
@@ -228,6 +242,37 @@ def test_constants_change_neither_the_advice_nor_the_verdict(start, scale, bonus
         assert_allclose(fitted.summary[name] - bonus, plain.summary[name], atol=2e-3)
 
 
+class Cautious(SoftPEVI):
+    """Randomised, and with no advice where the state is below −2."""
+
+    def choose(self, step):
+        choice = super().choose(step)
+        return choice._replace(advised=choice.advised & (step.states[:, 0] > -2))
+
+
+@pytest.mark.slow
+def test_a_randomised_method_of_one_s_own_is_judged_and_written_out(signs, tmp_path):
+    log, method = signs[0] | {"state": signs[0]["state"] - 1}, Cautious(temperature=0.5)
+    (fitted := jp.fit(log, algorithm=method, estimator="linear")).save(tmp_path / "out")
+    policy, x = fitted.advisor.policy, np.random.default_rng(1).normal(size=(4000, 1))
+    assert isinstance(policy.policy.factored.estimator, jp.estimators.Linear)
+    assert policy.advised(0, [[-2.1], [-1.9]]).tolist() == [False, True]
+
+    advice, logged = np.asarray(policy.advice(0, x - 1)), np.where(x > 1, 0, 0.5)[:, 0]
+    gain = np.mean(advice.any(axis=1) * (advice[:, 1] - logged) * np.sign(x[:, 0]))
+    assert fitted.summary["shown_better"] and gain_is_near(fitted.summary, gain)
+
+    rows = list(csv.DictReader((tmp_path / "out/policy.csv").read_text().splitlines()))
+    value, chance = (np.array([float(row[name]) for row in rows[:2]]) for name in ("value", "probability"))
+    assert_allclose(chance, special.softmax(value / 0.5), atol=1e-5)
+    assert "Cautious" in (tmp_path / "out/report.html").read_text()
+    saved = jp.load_policy(tmp_path / "out", own=[method])
+    assert_array_equal(saved.act(log, seed=0).action, fitted.advisor.act(log, seed=0).action)
+
+    late = signs[0] | {"state": 1.7e9 + 1e-2 * signs[0]["state"]}
+    assert jp.fit(late, algorithm=method, estimator="linear").summary["shown_better"]
+
+
 def test_a_constant_in_the_rewards_of_a_table_changes_nothing(rng):
     log = designs.delayed_harm(rng)
     plain, moved = (jp.fit(log | {"reward": log["reward"] + x}).summary for x in (0, 1000))
@@ -235,6 +280,7 @@ def test_a_constant_in_the_rewards_of_a_table_changes_nothing(rng):
     assert_allclose(moved["lower_bound"] - 2000, plain["lower_bound"], atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_small_trial_with_covariates_gets_a_sensible_estimate(rng):
     log = designs.two_stages(rng, n=210, d=5)
     summary = jp.fit(log | {"reward": log["reward"] + 4}, estimator="linear").summary

@@ -14,7 +14,6 @@ from jaxrl_pess.cli.options import AsJson, Columns, DecimalMark, Overwrite, Text
 from jaxrl_pess.cli.terminal import inert
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.fitting.choices import Dynamics, EstimatorName
-from jaxrl_pess.fitting.learning import AlgorithmName
 from jaxrl_pess.fitting.result import FILES
 from jaxrl_pess.fitting.verdict.finding import BoundKind
 from jaxrl_pess.fitting.verdict.wording import described_columns
@@ -30,7 +29,7 @@ from jaxrl_pess.report.numbers import count, number
 def fit(
     log: Annotated[Path, typer.Argument(help="CSV, TSV, Parquet, JSON Lines, HDF5, .npz, or a Minari folder.")],
     out: Annotated[Path | None, typer.Option(help="A new or empty folder; by default, fit-results.")] = None,
-    algorithm: Annotated[AlgorithmName, typer.Option(help="How to learn.")] = "pevi",
+    algorithm: Annotated[str, typer.Option(help="Such as pspo, cppo or plug-in.", metavar="NAME")] = "pevi",
     horizon: Annotated[int | None, typer.Option(help="Steps to plan for; by default the longest episode's.")] = None,
     discount: Annotated[float, typer.Option(help="Step h counts discount**h.")] = 1.0,
     dynamics: Annotated[Dynamics, typer.Option(help="Whether all steps share their dynamics.")] = "auto",

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxrl_pess.core.dataset import Dataset
@@ -9,7 +10,7 @@ from jaxrl_pess.core.module import replace
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.diagnostics.off_policy.episodes import Episodes
 from jaxrl_pess.diagnostics.off_policy.fitted_q import Places
-from jaxrl_pess.io.reading.log import Log
+from jaxrl_pess.io import Log
 
 # Up to this size a log is padded to a power of two, so that logs of like size share their compiled programs.
 # A row of features costs far more than a row of a table, so there the padding soon costs more than compiling.
@@ -17,28 +18,30 @@ _MOST_ROUNDED_TABLE_ROWS, _MOST_ROUNDED_VECTOR_ROWS = 2**17, 2**13
 
 
 def episodes_of(log: Log, task: Task, weight: np.ndarray | None = None) -> Episodes:
-    """Like `Episodes.of`, but if the task is stationary the rows stay loose: unpadded, and past the horizon too."""
-    rows, count = log.arrays(by_step=not task.stationary), len(log.lengths)
+    """Like `Episodes.of`, but in NumPy, which compiles nothing and needs no episodes padded to one length.
+
+    If the task is stationary the rows are one column of transitions, including those past the horizon.
+    """
+    rows, count, discount = log.arrays(by_step=not task.stationary), len(log.lengths), float(task.discount)
     if weight is not None:
         rows = replace(rows, weight=weight[:, None] if task.stationary else log.padded(weight))
     of_row = (log.episode if task.stationary else np.arange(count, dtype=np.int32))[:, None]
     if task.stationary and len(log) <= (_MOST_ROUNDED_VECTOR_ROWS if task.is_continuous else _MOST_ROUNDED_TABLE_ROWS):
-        rows, of_row = _rounded_up(rows, of_row)
+        rows, of_row = _padded_to_a_power_of_two(rows, of_row)
 
     last = log.starts + log.lengths - 1
     step = np.where(log.terminated[last], log.horizon, np.minimum(log.lengths, log.horizon)).astype(np.int32)
-    stops: Any = step, log.states_of(log.next_states()[last])
-    columns: Any = of_row, np.ones(count), log.states_of(log.state[log.starts]), log.returns(task.discount)
+    # The records are annotated as compiled code sees them, with JAX's arrays.
+    stops: tuple[Any, ...] = step, log.states_of(log.next_states()[last])
+    columns: tuple[Any, ...] = of_row, np.ones(count), log.states_of(log.state[log.starts]), log.returns(discount)
     return Episodes(rows, *columns, cut_at=Places(*stops) if (step < log.horizon).any() else None)
 
 
-def _rounded_up(rows: Dataset, of_row: np.ndarray) -> tuple[Dataset, np.ndarray]:
+def _padded_to_a_power_of_two(rows: Dataset, of_row: np.ndarray) -> tuple[Dataset, np.ndarray]:
     index = np.arange(1 << (len(of_row) - 1).bit_length())
     real = np.minimum(index, len(of_row) - 1)
-    names = [x for x in ("state", "action", "reward", "next_state", "terminated") if getattr(rows, x) is not None]
-    columns = {name: np.asarray(getattr(rows, name))[real] for name in names}
-    weight = 1.0 if rows.weight is None else np.asarray(rows.weight)[real]
-    return replace(rows, **columns, weight=weight * (index == real)[:, None]), of_row[real]
+    rows = jax.tree.map(lambda column: np.asarray(column)[real], rows)
+    return replace(rows, weight=(1.0 if rows.weight is None else rows.weight) * (index == real)[:, None]), of_row[real]
 
 
 def sample_of(log: Log, most_rows: int, padded: bool = False) -> Log:

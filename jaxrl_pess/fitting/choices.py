@@ -1,11 +1,12 @@
 """Choose the estimator, whether steps share their dynamics, and β, from the log alone."""
 
 import dataclasses
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 import numpy as np
 
+from jaxrl_pess._backend.types import Numbers
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.module import replace
 from jaxrl_pess.core.status import InputError
@@ -21,11 +22,12 @@ from jaxrl_pess.diagnostics.off_policy.selection import (
 from jaxrl_pess.estimators import Kernel, Linear, PolynomialFeatures, Table
 from jaxrl_pess.estimators.protocol import Estimator
 from jaxrl_pess.fitting.arrays import sample_of
-from jaxrl_pess.fitting.learning import BETAS
-from jaxrl_pess.io.reading.log import Log
+from jaxrl_pess.fitting.origin import Origin, reward_origin
+from jaxrl_pess.io import Log
 
 Dynamics = Literal["auto", "stationary", "per-step"]
 EstimatorName = Literal["auto", "table", "linear", "kernel"]
+BETAS = (0.0, 0.25, 0.5, 1.0, 2.0, 4.0)
 
 _MOST_TABLE_ROWS, _MOST_VECTOR_ROWS = 2**22, 2**15
 # A later, less general candidate has to predict this much better to win, so that ties do not go by rounding.
@@ -34,20 +36,27 @@ _MARGIN = 0.01
 _NEGLIGIBLE = 1e-4
 # A kernel can predict the outcome a little better than a line, and yet rank the actions far worse.
 _KERNEL_MARGIN = 0.03
-_MOST_DRIFT = 3.0
+_MOST_DRIFT = 3.0  # a z-score
+# Beyond this, padding costs more than the compilation that it may save.
 _MOST_ROUNDED_ROWS = 2**15
 
 
-class Choice(NamedTuple):
+class Selection(NamedTuple):
+    """An estimator, and how it sees the log."""
+
     name: str
     estimator: Estimator
     on_labels: bool
     stationary: bool = True
-    pools_evidence: bool = True
-    """Whether the bound may pool steps too. A slight drift is no reason to starve a policy, but it biases a bound."""
+    drifts: bool = False
+    """Whether dynamics vary slightly by step. That is no reason to starve a policy, but it biases a bound."""
     notes: tuple[str, ...] = ()
     has_time_limit: bool = False
     """Whether episodes end only at the horizon. Pooled with other steps, such endings would seem possible at any."""
+
+    @property
+    def bound_may_pool_steps(self) -> bool:
+        return self.stationary and not self.drifts
 
     def view(self, log: Log) -> Log:
         log = _without_time_limit(log) if self.has_time_limit else log
@@ -61,7 +70,7 @@ def _without_time_limit(log: Log) -> Log:
     return dataclasses.replace(log, terminated=log.terminated & ~is_cut, next_state=next_state, has_extra_state=True)
 
 
-def choose(log: Log, discount: float, estimator: EstimatorName | Estimator, dynamics: Dynamics) -> Choice:
+def choose(log: Log, discount: float, estimator: EstimatorName | Estimator, dynamics: Dynamics) -> Selection:
     if log.horizon > 1 and log.terminated.any() and (log.step[log.terminated] == log.horizon - 1).all():
         return choose(_without_time_limit(log), discount, estimator, dynamics)._replace(has_time_limit=True)
     candidates, longest = _candidates(log, estimator), int(log.lengths.max())
@@ -71,36 +80,37 @@ def choose(log: Log, discount: float, estimator: EstimatorName | Estimator, dyna
             f"Give --dynamics stationary, or --horizon {longest}."
         )
     may_vary = dynamics != "stationary" and 1 < log.horizon <= longest and (log.fits_in_steps or dynamics != "auto")
-    ways = [True, False] if dynamics == "auto" and may_vary else [not may_vary]
-    first = candidates[0]._replace(stationary=ways[0], pools_evidence=ways[0])
-    if len(candidates) * len(ways) == 1:
+    chooses_dynamics = may_vary and dynamics == "auto"
+    candidates = [x._replace(stationary=chooses_dynamics or not may_vary) for x in candidates]
+    first = candidates[0]
+    if len(candidates) == 1 and not chooses_dynamics:
         return first
     if len(log.lengths) < LEAST_FOLDED_EPISODES:
-        note = f"Too few episodes to cross-validate: using the {first.name} estimator and {_dynamics(ways[0])}."
+        note = f"Too few episodes to cross-validate: using the {first.name} estimator and {_dynamics(first)}."
         return first._replace(notes=(note,))
-    return _cross_validated(log, discount, candidates, ways)
+    return _cross_validated(log, discount, candidates, chooses_dynamics)
 
 
-def _cross_validated(log: Log, discount: float, candidates: list[Choice], ways: list[bool]) -> Choice:
-    """Return the candidate that predicts best, in the better of the ways to be stationary or not."""
+def _cross_validated(log: Log, discount: float, candidates: list[Selection], chooses_dynamics: bool) -> Selection:
+    """Return the candidate that predicts best."""
     sample = sample_of(log, _MOST_TABLE_ROWS if log.vectors is None else _MOST_VECTOR_ROWS, padded=True)
-    best, least, drift = candidates[0]._replace(stationary=ways[0]), np.inf, 0.0
+    best, least = candidates[0], np.inf
     for candidate, errors in zip(candidates, _errors(sample, discount, candidates), strict=True):
-        stationary = ways[0] and not (len(ways) > 1 and errors.per_step < (1 - _MARGIN) * errors.stationary)
-        error = errors.stationary if stationary else errors.per_step
+        if chooses_dynamics:
+            varies = errors.per_step < (1 - _MARGIN) * errors.stationary
+            candidate = candidate._replace(stationary=not varies, drifts=bool(errors.drift > _MOST_DRIFT))
+        error = errors.stationary if candidate.stationary else errors.per_step
         if (best.name, candidate.name) == ("kernel", "linear"):
             # A line's many weights add about this share to its error, which a kernel hides by shrinking further.
             assert log.vectors is not None
-            weights = len(log.labels.actions) * log.vectors.shape[1] * (1 if stationary else log.horizon)
+            weights = len(log.labels.actions) * log.vectors.shape[1] * (1 if candidate.stationary else log.horizon)
             wins = error < (1 + _KERNEL_MARGIN + min(weights / len(sample), 0.25)) * least
         else:
             wins = error < (1 - _MARGIN) * least - _NEGLIGIBLE
         if wins:
-            best, least, drift = candidate._replace(stationary=stationary), error, errors.drift
-    chosen = [f"the {best.name} estimator"] * (len(candidates) > 1) + [_dynamics(best.stationary)] * (len(ways) > 1)
-    note = f"Cross-validation chose {' and '.join(chosen)}."
-    drifts = best.stationary and len(ways) > 1 and bool(drift > _MOST_DRIFT)
-    return best._replace(pools_evidence=best.stationary and not drifts, notes=(note,))
+            best, least = candidate, error
+    chosen = [f"the {best.name} estimator"] * (len(candidates) > 1) + [_dynamics(best)] * chooses_dynamics
+    return best._replace(notes=(f"Cross-validation chose {' and '.join(chosen)}.",))
 
 
 def choose_beta(task: Task, episodes: Episodes, estimator: Estimator) -> tuple[float, str]:
@@ -112,41 +122,38 @@ def choose_beta(task: Task, episodes: Episodes, estimator: Estimator) -> tuple[f
     return beta, f"Cross-validation chose β = {beta:g}."
 
 
-def _candidates(log: Log, estimator: EstimatorName | Estimator) -> list[Choice]:
+def _candidates(log: Log, estimator: EstimatorName | Estimator) -> list[Selection]:
     """Return the estimators to try, the most general first."""
     if isinstance(estimator, Estimator):
         on_labels = log.vectors is None or isinstance(estimator, Table)
-        features: Any = getattr(estimator, "features", None)
-        if log.has_extra_state and hasattr(features, "shape"):
+        features = getattr(estimator, "features", None)
+        if log.has_extra_state and isinstance(features, Numbers):
             estimator = replace(estimator, features=np.pad(features, [(0, 1), (0, 0), (0, 0)]))
-        return [Choice(type(estimator).__name__.lower(), estimator, on_labels)]
+        return [Selection(type(estimator).__name__.lower(), estimator, on_labels)]
     if log.vectors is None and estimator in ("linear", "kernel"):
         raise InputError(f"The {estimator} estimator needs states that are numbers. Give --states numbers.")
     # The rank grows with the log, until its table of features would outgrow memory, or take too long over the steps.
     rank = _rounded_up(int(np.clip(min(len(log) // 8, 2**26 // len(log), 2**30 // (len(log) * log.horizon)), 16, 256)))
     every = [
-        Choice("table", Table(), True),
-        Choice("kernel", Kernel(rank=rank), False),
-        Choice("linear", Linear(PolynomialFeatures(1)), False),
+        Selection("table", Table(), True),
+        Selection("kernel", Kernel(rank=rank), False),
+        Selection("linear", Linear(PolynomialFeatures(1)), False),
     ]
     if estimator != "auto":
         return [choice for choice in every if choice.name == estimator]
     return [x for x in every if (log.labels.states is not None if x.on_labels else log.vectors is not None)]
 
 
-def _errors(log: Log, discount: float, candidates: list[Choice]) -> list[Errors]:
+def _errors(log: Log, discount: float, candidates: list[Selection]) -> list[Errors]:
     """Return each candidate's errors on the same targets, whose next values come from the first."""
-    log = log.completed(stationary=True)
     # The targets ignore a constant in the rewards, but float32 would lose their variation before that.
-    origin = 0.0 if log.horizon > 1 and log.terminated.any() else log.reward_range[0]
-    low, high = (x - origin for x in log.reward_range)
-    log = dataclasses.replace(log, reward=(log.reward - origin).astype(np.float32), reward_range=(low, high))
-    views = [(*_arrays(x.view(log), discount), _for_trial(x, len(log))) for x in candidates]
+    log = Origin(reward_origin(log)).subtracted_from(log.completed(stationary=True))
+    views = [(*_arrays(x.view(log), discount), _to_cross_validate(x, len(log))) for x in candidates]
     targets = bellman_targets(*views[0]) if len(candidates) > 1 else None
     return [prediction_errors(*view, targets) for view in views]
 
 
-def _for_trial(candidate: Choice, rows: int) -> Estimator:
+def _to_cross_validate(candidate: Selection, rows: int) -> Estimator:
     """Return the estimator to cross-validate. Few landmarks show whether a kernel beats a line, and far sooner."""
     estimator = candidate.estimator
     if not isinstance(estimator, Kernel) or estimator.rank is None:
@@ -169,5 +176,5 @@ def _rounded_up(count: int) -> int:
     return -(-count // unit) * unit
 
 
-def _dynamics(stationary: bool) -> str:
-    return "stationary dynamics" if stationary else "dynamics that vary by step"
+def _dynamics(selection: Selection) -> str:
+    return "stationary dynamics" if selection.stationary else "dynamics that vary by step"

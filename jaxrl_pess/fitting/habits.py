@@ -1,15 +1,17 @@
 """How often the logger took each action, given the state and the step. Advice is confined to what it sometimes did."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from jaxrl_pess.core.acting import AbstractPolicy, on_vectors
 from jaxrl_pess.core.guarded import Guarded, HabitTree, least_propensity, supported
 from jaxrl_pess.core.module import replace
 from jaxrl_pess.core.policy import Policy
+from jaxrl_pess.core.status import InputError
 from jaxrl_pess.fitting.arrays import pair_counts, sample_of
-from jaxrl_pess.io.reading.log import Log
+from jaxrl_pess.fitting.verdict.cells import action_indicators
+from jaxrl_pess.io import Log
 
 # A step's own count of an action overrules that of all steps once this many would be expected.
 _TELLING_COUNT = 5
@@ -17,45 +19,46 @@ _LEAVES, _DEPTH, _LEAST_LEAF, _FOLDS = 32, 8, 10, 4
 _MOST_ROWS, _MOST_ENTRIES, _MOST_SCORED_ACTIONS, _BLOCK = 2**15, 2**20, 8, 2**15
 
 
-@dataclass(frozen=True)
 class TableHabits:
-    chances: np.ndarray
-    """[H, S, A]"""
+    """The logger's share of each action [H, S, A], where states are labels."""
 
-    @staticmethod
-    def of(log: Log) -> "TableHabits":
+    def __init__(self, log: Log) -> None:
         by_step, pooled = pair_counts(log, stationary=False), shares(pair_counts(log, stationary=True))
         is_telling = by_step.sum(axis=-1, keepdims=True) * pooled >= _TELLING_COUNT
-        return TableHabits(np.maximum(shares(by_step), pooled * ~is_telling))
+        self.chances = np.maximum(shares(by_step), pooled * ~is_telling)
 
     def chance(self, log: Log, action: np.ndarray | int) -> np.ndarray:
         """Return the logger's approximate probability of an action in each row."""
         return self.chances[np.minimum(log.step, log.horizon - 1), log.state, action]
 
-    def guard(self, policy: Policy) -> Policy:
-        """Return the policy with no advice where the logger seldom does as it says."""
+    def guard(self, policy: AbstractPolicy) -> Policy:
+        """Return the policy with no advice where the logger seldom does as it says.
+
+        Unlike `Guarded` this is worked out once, so that the result is a plain table, of actions if it was one.
+        """
+        if not isinstance(policy, Policy):
+            raise InputError(f"States are labels, so the algorithm must give a Policy, not a {type(policy).__name__}.")
         advised = True if policy.advised is None else np.asarray(policy.advised)
         if policy.actions is not None:
             actions = np.broadcast_to(policy.actions, self.chances.shape[:2])
             logged = np.take_along_axis(self.chances, actions[..., None], axis=-1)[..., 0]
             return replace(policy, actions=actions, advised=advised & (logged >= least_propensity(policy.num_actions)))
         table = np.broadcast_to(np.asarray(policy.probabilities), self.chances.shape)
-        is_kept = (kept := supported(table, self.chances)).any(axis=-1)
+        kept = supported(table, self.chances)
+        is_kept = np.asarray(kept.any(axis=-1))
         return replace(policy, probabilities=np.where(is_kept[..., None], kept, table), advised=advised & is_kept)
 
 
-@dataclass(frozen=True)
 class TreeHabits:
-    tree: HabitTree
+    """A small decision tree of the logger's actions, where states are measured."""
 
-    @staticmethod
-    def of(log: Log) -> "TreeHabits":
+    def __init__(self, log: Log) -> None:
         from sklearn.tree import DecisionTreeClassifier  # slow to import
 
         assert log.vectors is not None
         log, actions = sample_of(log, min(_MOST_ROWS, _MOST_ENTRIES // log.vectors.shape[1])), len(log.labels.actions)
         states = log.states_of(log.state)
-        weights, scores = _linear_scores(states, log.action, actions)
+        weights, scores = _linear_scores(states, action_indicators(log.action, _MOST_SCORED_ACTIONS))
         features = np.column_stack([states, scores, log.step])
         # A split must gain more likelihood than the best of so many would by chance.
         least_gain = (np.log(features.size) + min(actions, _MOST_SCORED_ACTIONS)) / (len(log) * np.log(2))
@@ -70,7 +73,7 @@ class TreeHabits:
         columns = np.maximum(grown.feature, 0).astype(np.int32), grown.threshold, children, chances
         # Trees of one size share their compiled programs.
         padded = (np.resize(x, (2 * _LEAVES, *x.shape[1:])) for x in columns)
-        return TreeHabits(HabitTree(weights, *padded, depth=_DEPTH))  # pyright: ignore
+        self.tree = HabitTree(weights, *padded, depth=_DEPTH)  # pyright: ignore
 
     def chance(self, log: Log, action: np.ndarray | int) -> np.ndarray:
         """Return the logger's approximate probability of an action in each row."""
@@ -78,16 +81,12 @@ class TreeHabits:
         leaf = np.concatenate([self.tree.leaf(log.step[rows], log.states_of(log.state[rows])) for rows in blocks])
         return np.asarray(self.tree.chances)[leaf, action]
 
-    def guard(self, policy: Any) -> Guarded:
+    def guard(self, policy: AbstractPolicy) -> Guarded:
         """Return the policy with no advice where the logger seldom does as it says."""
-        return Guarded(policy, self.tree)
+        return Guarded(on_vectors(policy), self.tree)
 
 
 Habits = TableHabits | TreeHabits
-
-
-def habits_of(log: Log) -> Habits:
-    return TableHabits.of(log) if log.vectors is None else TreeHabits.of(log)
 
 
 def shares(counts: np.ndarray) -> np.ndarray:
@@ -96,13 +95,11 @@ def shares(counts: np.ndarray) -> np.ndarray:
     return counts / np.where(total > 0, total, 1)
 
 
-def _linear_scores(states: np.ndarray, action: np.ndarray, actions: int) -> tuple[np.ndarray, np.ndarray]:
+def _linear_scores(states: np.ndarray, taken: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Regress the commonest actions on the state, so that the tree can follow a rule that weighs several numbers.
 
     Return the weights, and each row's scores from a regression on the other folds, so that noise earns no split.
     """
-    common = np.argsort(-np.bincount(action, minlength=actions), kind="stable")
-    taken = 1.0 * (action[:, None] == common[: 1 if actions == 2 else _MOST_SCORED_ACTIONS])
     mean, scale = states.mean(axis=0), np.where(states.std(axis=0), states.std(axis=0), 1)
     standard, fold = (states - mean) / scale, np.arange(len(states)) % _FOLDS
 

@@ -16,13 +16,13 @@ def plan_known(model: KnownModel) -> Fitted:
     """Return the optimal policy of a model from `read_mdp`, in the form that `fit` gives."""
     mdp, labels, notes = model
     solution = jax.device_get(plan(mdp)).check()
-    summary = blank(labels, mdp.horizon, mdp.task.discount, solution) | {
+    summary = blank(labels, mdp.horizon, float(mdp.task.discount), solution) | {
         "algorithm": "planning",
         "verdict": "optimal",
         "reason": "The model is known, so the policy is optimal in it and its value is exact.",
         "inferred": list(notes),
     }
-    columns = policy_table.on_states(solution.policy, solution.v, None, labels)
+    columns = policy_table.on_states(solution, None, labels)
     first = zip(labels.state_names()[:_SHOWN_STATES], solution.policy.actions[0], solution.v[0].tolist(), strict=False)
-    shown = {"first_step": [(state, labels.actions[action], value) for state, action, value in first]}
-    return Fitted(Advisor(solution.policy, labels), summary, lambda: (columns, shown))
+    first_step = [(state, labels.actions[action], value) for state, action, value in first]
+    return Fitted(Advisor(solution.policy, labels), summary, lambda: (columns, {"first_step": first_step}))

@@ -1,19 +1,19 @@
 """Fit the policy that was asked for, and those that it is compared with."""
 
+from functools import lru_cache, partial
 from operator import itemgetter
-from typing import Any, Literal, NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Array
 
 from jaxrl_pess._batch.batch import batch
-from jaxrl_pess.algorithms.model_based.cppo import CPPO
-from jaxrl_pess.algorithms.model_based.pspo import PSPO
 from jaxrl_pess.algorithms.protocol import Algorithm
 from jaxrl_pess.algorithms.solve import solve
+from jaxrl_pess.algorithms.value.continuous import FittedPolicy
+from jaxrl_pess.algorithms.value.iteration import FittedIteration
 from jaxrl_pess.algorithms.value.pevi import PEVI
-from jaxrl_pess.core.acting import Mixture
+from jaxrl_pess.core.acting import AbstractPolicy, Mixture
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.module import assemble, replace
 from jaxrl_pess.core.policy import Policy
@@ -23,37 +23,43 @@ from jaxrl_pess.core.task import Task
 from jaxrl_pess.diagnostics.off_policy.held_out import TOGETHER
 from jaxrl_pess.estimators import Table
 from jaxrl_pess.estimators.protocol import Estimator
+from jaxrl_pess.fitting.candidates import Candidates
+from jaxrl_pess.fitting.choices import BETAS
 from jaxrl_pess.fitting.habits import shares
+from jaxrl_pess.fitting.splitting import Split
+from jaxrl_pess.fitting.verdict.weights import advice_on
 
-AlgorithmName = Literal["pevi", "pspo", "cppo", "plug-in"]
-BETAS = (0.0, 0.25, 0.5, 1.0, 2.0, 4.0)
 # The written policy drops actions that are less likely than this.
 _LEAST_PROBABILITY = 1e-3
 
 
-class Learned(NamedTuple):
-    chosen: Solution
-    swept: list[Solution]
-    """It starts with the plug-in, and ends with PEVI for each of `betas`."""
-    betas: list[float]
-
-
-def learn(
-    key: Array, task: Task, rows: Dataset, algorithm: AlgorithmName | Algorithm, estimator: Estimator, beta: float
-) -> Learned:
-    betas = sorted({*BETAS, beta})
+def learn(split: Split, task: Task, rows: Dataset, name: str, algorithm: Algorithm, beta: float) -> Candidates:
+    """Return every policy, each with no advice where the logger seldom does as it says."""
+    betas, estimator = sorted({*BETAS, beta}), split.selection.estimator
     swept = _sweep(betas, task, rows, estimator)
-    if algorithm == "pevi":
+    if name == "pevi":
         chosen = swept[betas.index(beta) - len(betas)].check()
-    elif algorithm == "plug-in":
+    elif name == "plug-in":
         chosen = replace(swept[0], kind="estimate").check()
     else:
-        method = algorithm if isinstance(algorithm, Algorithm) else PSPO() if algorithm == "pspo" else CPPO()
-        solution = jax.device_get(solve(method, task, rows, key=key)).check()
-        if isinstance(solution.policy, Mixture):
-            raise InputError("A mixture of policies cannot be written as advice. Leave out `mixture`.")
-        chosen = replace(solution, policy=_trimmed(solution.policy))
-    return Learned(chosen, swept, betas)
+        chosen = _solved(algorithm, estimator, task, rows, jax.random.key(split.seed))
+
+    chosen, *swept = (replace(x, policy=split.habits.guard(x.policy)) for x in (chosen, *swept))
+    baselines: list[AbstractPolicy] = [solution.policy for solution in swept]
+    if split.counts is not None and not split.refusal:
+        baselines.append(split.habits.guard(cloning(split.counts)))
+    # The verdict asks about the same rows several times running.
+    return Candidates(chosen, swept, betas, baselines, lru_cache(1)(partial(advice_on, chosen.policy)))
+
+
+def needs_estimator(algorithm: Algorithm) -> bool:
+    return isinstance(algorithm, FittedIteration) and algorithm.estimator is None
+
+
+def cloning(counts: np.ndarray) -> Policy:
+    """Return the policy of `BehaviourCloning`, from counts that are at hand, which saves compiling its solve."""
+    table, advised = shares(counts), counts.any(axis=-1)
+    return assemble(Policy, probabilities=table, actions=None, advised=advised, num_actions=table.shape[-1])
 
 
 def _sweep(betas: list[float], task: Task, rows: Dataset, estimator: Estimator) -> list[Solution]:
@@ -71,15 +77,17 @@ def _solve_with(beta: Array, ridge: Array, task: Task, rows: Dataset, estimator:
     return replace(solve(PEVI(estimator, beta=beta, ridge=ridge), task, rows), q=None, estimate=None, penalty=None)
 
 
-def _trimmed(policy: Any) -> Any:
-    if not isinstance(policy, Policy) or policy.probabilities is None:
-        return policy
-    table = np.asarray(policy.probabilities)
-    table = table * (table >= np.minimum(_LEAST_PROBABILITY, table.max(axis=-1, keepdims=True)))
-    return replace(policy, probabilities=shares(table))
-
-
-def cloning(counts: np.ndarray) -> Policy:
-    """Return the policy of `BehaviourCloning`, from counts that are at hand, which saves compiling its solve."""
-    table, advised = shares(counts), counts.any(axis=-1)
-    return assemble(Policy, probabilities=table, actions=None, advised=advised, num_actions=table.shape[-1])
+def _solved(algorithm: Algorithm, estimator: Estimator, task: Task, rows: Dataset, key: Array) -> Solution:
+    """Solve with any algorithm, and make its policy one that can be written out."""
+    complete = replace(algorithm, estimator=estimator) if needs_estimator(algorithm) else algorithm
+    solution = jax.device_get(solve(complete, task, rows, key=key)).check()
+    policy = solution.policy
+    if isinstance(policy, Mixture):
+        raise InputError("A mixture of policies cannot be written as advice. Leave out `mixture`.")
+    if isinstance(policy, FittedPolicy) and complete is not algorithm:
+        policy = replace(policy, method=algorithm)  # `load_policy` is given a user's method as they built it
+    if isinstance(policy, Policy) and policy.probabilities is not None:
+        table = np.asarray(policy.probabilities)
+        is_kept = table >= np.minimum(_LEAST_PROBABILITY, table.max(axis=-1, keepdims=True))
+        policy = replace(policy, probabilities=shares(table * is_kept))
+    return replace(solution, policy=policy)

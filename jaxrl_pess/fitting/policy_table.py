@@ -1,28 +1,30 @@
 """The columns of `policy.csv`."""
 
-from typing import Any
-
 import numpy as np
 
+from jaxrl_pess.algorithms.value.continuous import FittedPolicy
+from jaxrl_pess.core.acting import AbstractPolicy
 from jaxrl_pess.core.guarded import Guarded
 from jaxrl_pess.core.policy import Policy
-from jaxrl_pess.io.labels import Labels
-from jaxrl_pess.io.reading.log import Log
+from jaxrl_pess.core.solution import Solution
+from jaxrl_pess.io import Labels, Log
 from jaxrl_pess.io.rowwise import at_steps, probabilities_at
 from jaxrl_pess.io.saving.output import Coded
 
+Columns = dict[str, np.ndarray | Coded]
 _MOST_EXAMPLES = 10_000
 
 
-def on_states(policy: Policy, values: Any, counts: np.ndarray | None, labels: Labels) -> dict[str, Any]:
+def on_states(solution: Solution, counts: np.ndarray | None, labels: Labels) -> Columns:
     """Return a row for each step and state, and one more for each further action that a randomised policy takes."""
-    names = labels.state_names()
-    values = np.full(np.asarray(policy.advised).shape, np.nan) if values is None else np.asarray(values)
+    policy, names = solution.policy, labels.state_names()
+    assert isinstance(policy, Policy)
+    values = np.full(np.asarray(policy.advised).shape, np.nan) if solution.v is None else np.asarray(solution.v)
     step, state = (x.ravel() for x in np.indices((len(values), len(names)), np.int32))
     if policy.actions is None:
         row, action, chance = _taken(probabilities_at(policy, step, state))
         step, state = step[row], state[row]
-    else:
+    else:  # with no table of rows × actions, which may be vast
         advised = True if policy.advised is None else np.asarray(policy.advised)[step, state]
         action = np.where(advised, np.asarray(policy.actions)[step, state], -1)
         chance = np.where(action < 0, np.nan, 1)
@@ -32,18 +34,17 @@ def on_states(policy: Policy, values: Any, counts: np.ndarray | None, labels: La
     return columns | {f"state.{name}": Coded(own, state) for name, own in parts if len(labels.state_columns) > 1}
 
 
-def on_examples(policy: Guarded, log: Log) -> dict[str, Any]:
-    """Return the advice at the log's first rows, as continuous states cannot be listed."""
-    rows = np.flatnonzero(log.step < log.horizon)[:_MOST_EXAMPLES]
-    step, state = log.step[rows], log.states_of(log.state[rows])
+def on_examples(policy: AbstractPolicy, log: Log) -> Columns:
+    """Return the advice at the first rows of a log within its horizon, as continuous states cannot be listed."""
+    step, state = log.step[:_MOST_EXAMPLES], log.states_of(log.state[:_MOST_EXAMPLES])
     row, action, chance = _taken(probabilities_at(policy, step, state))
     blank = np.full(len(row), np.nan)
-    values = at_steps(Guarded.q, policy, step, state)[row, action] if hasattr(policy.policy, "q") else blank
+    has_q = isinstance(policy, Guarded) and isinstance(policy.policy, FittedPolicy)
+    values = at_steps(Guarded.q, policy, step, state)[row, action] if has_q else blank
     names = [" | ".join(f"{x:.9g}" for x in vector) for vector in state.tolist()]
     columns = _columns(step[row], Coded(names, row), Coded(log.labels.actions, action), values, blank, chance)
-    return columns | {
-        f"state.{name}": x for name, x in zip(log.labels.vector_names(), state[row].T.copy(), strict=True)
-    }
+    parts = zip(log.labels.vector_names(), state[row].T.copy(), strict=True)
+    return columns | {f"state.{name}": numbers for name, numbers in parts}
 
 
 def _taken(chances: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -54,7 +55,9 @@ def _taken(chances: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return row[order], column[order] - 1, np.where(column > 0, chances[row, column], np.nan)[order]
 
 
-def _columns(step: Any, state: Coded, action: Coded, value: Any, count: Any, chance: Any) -> dict[str, Any]:
+def _columns(
+    step: np.ndarray, state: Coded, action: Coded, value: np.ndarray, count: np.ndarray, chance: np.ndarray
+) -> Columns:
     return {
         "step": step,
         "state": state,

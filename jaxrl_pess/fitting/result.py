@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxrl_pess.fitting.policy_table import Columns
 from jaxrl_pess.fitting.verdict.wording import described_columns
 from jaxrl_pess.io import Advisor, save_policy
 from jaxrl_pess.io.saving.output import new_folder, write_json, write_table
@@ -23,7 +24,7 @@ class Fitted:
     """The policy with its labels: `advisor.act(table)` applies it, and `advisor.policy` takes numbered states."""
     summary: dict[str, Any]
     """What `summary.json` holds."""
-    details: Callable[[], tuple[dict[str, Any], dict[str, Any]]] = field(repr=False)
+    details: Callable[[], tuple[Columns, dict[str, object]]] = field(repr=False)
     """Computes the columns of `policy.csv`, and what only the report shows."""
 
     def save(self, folder: str | os.PathLike, *, overwrite: bool = False) -> None:

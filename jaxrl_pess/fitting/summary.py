@@ -1,16 +1,14 @@
 """The parts of `summary.json`: what a fit claims, and what it is compared with."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from jaxrl_pess.core.solution import Solution
 from jaxrl_pess.fitting import usage
 from jaxrl_pess.fitting.arrays import sample_of
-from jaxrl_pess.fitting.learning import Learned
+from jaxrl_pess.fitting.candidates import Candidates, probabilities_of_each
 from jaxrl_pess.fitting.result import FORMAT_VERSION
-from jaxrl_pess.fitting.rivals import probabilities_of_each
 from jaxrl_pess.fitting.verdict import wording
 from jaxrl_pess.fitting.verdict.finding import FAILURE_PROBABILITY, BoundKind, Finding
 from jaxrl_pess.io import Labels, Log
@@ -19,7 +17,7 @@ _MOST_COMPARED_ROWS, _MOST_COMPARED_ENTRIES = 2**13, 2**20
 _ROUNDING = 1e-5  # of the reward range
 
 
-def blank(labels: Labels, horizon: int, discount: float, solution: Solution) -> dict[str, Any]:
+def blank(labels: Labels, horizon: int, discount: float, solution: Solution) -> dict[str, object]:
     """Return a summary that claims nothing."""
     return {
         "format_version": FORMAT_VERSION,
@@ -42,10 +40,14 @@ def blank(labels: Labels, horizon: int, discount: float, solution: Solution) -> 
     }
 
 
-def verdict(found: Finding, log: Log, kind: BoundKind, logged_return: float) -> dict[str, Any]:
-    """Return the bounds on a policy's value and gain, and whether they show it to be better than the logger."""
+def verdict(found: Finding, log: Log, kind: BoundKind, logged_return: float, origin: float) -> dict[str, object]:
+    """Return the bounds on a policy's value and gain, and whether they show it to be better than the logger.
+
+    Args:
+        origin: What the finding's values are measured from.
+    """
     has_bounds = found.shortfall is None
-    bound = {"lower_bound": found.value.lower, "bound_kind": kind, "confidence": 1 - FAILURE_PROBABILITY}
+    bound = {"lower_bound": origin + found.value.lower, "bound_kind": kind, "confidence": 1 - FAILURE_PROBABILITY}
     # A gain within rounding is none: with one action, the policy is the logged behaviour.
     is_better = has_bounds and found.gain.lower > _ROUNDING * (log.reward_range[1] - log.reward_range[0] or 1)
     return {
@@ -58,40 +60,36 @@ def verdict(found: Finding, log: Log, kind: BoundKind, logged_return: float) -> 
         "gain": {"estimate": found.gain.estimate, "lower": found.gain.lower if has_bounds else None},
         **(bound if has_bounds else {}),
         "logged_value": logged_return + found.unlogged,
-        "held_out_estimate": found.value.estimate,
-        "estimates": {name: _number(value) for name, value in found.estimates.items()},
+        "held_out_estimate": origin + found.value.estimate,
+        "estimates": {name: _number(origin + value) for name, value in found.estimates.items()},
         "held_out_episodes": found.episodes,
     }
 
 
-def comparisons(log: Log, learned: Learned, estimates: list[float], origin: float) -> dict[str, Any]:
+def comparisons(log: Log, candidates: Candidates, estimates: list[float], origin: float) -> dict[str, object]:
     """Set the plug-in, cloning and PEVI with each β beside the chosen policy.
 
     Args:
         estimates: Those of the swept policies and then of cloning, as far as there are any.
-        origin: What the solutions' values are measured from.
+        origin: What those and the solutions' values are measured from.
     """
     most = min(_MOST_COMPARED_ROWS, _MOST_COMPARED_ENTRIES // len(log.labels.actions))
-    sample, swept = sample_of(log, most).within_horizon(), len(learned.swept)
-    advice = usage.follow(learned.chosen.policy, sample).action
-    others = map(usage.likeliest, probabilities_of_each([x.policy for x in learned.swept], sample))
-    held_out = [*map(_number, estimates), *[None] * (swept + 1)]
+    sample, swept = sample_of(log, most).within_horizon(), len(candidates.swept)
+    advice = usage.likeliest_actions(candidates.chosen.policy, sample)
+    others = map(usage.likeliest, probabilities_of_each([x.policy for x in candidates.swept], sample))
+    held_out = [_number(origin + value) for value in estimates] + [None] * (swept + 1)
     rows = [
         {
             "value": _number(float(solution.value) + origin),
             "held_out_estimate": estimate,
             "changed_share": float(np.mean(own != advice)),
         }
-        for solution, estimate, own in zip(learned.swept, held_out, others, strict=False)
+        for solution, estimate, own in zip(candidates.swept, held_out, others, strict=False)
     ]
-    return {
-        "plug_in": rows[0],
-        "cloning": {"held_out_estimate": held_out[swept]},
-        "sensitivity": [
-            {"beta": beta} | row for beta, row in zip(learned.betas, rows[-len(learned.betas) :], strict=True)
-        ],
-    }
+    by_beta = zip(candidates.betas, rows[-len(candidates.betas) :], strict=True)
+    sensitivity = [{"beta": beta} | row for beta, row in by_beta]
+    return {"plug_in": rows[0], "cloning": {"held_out_estimate": held_out[swept]}, "sensitivity": sensitivity}
 
 
-def _number(value: Any) -> float | None:
+def _number(value: float) -> float | None:
     return float(value) if math.isfinite(value) else None

@@ -1,48 +1,38 @@
-"""Lay a policy beside its log: what was logged where, and where the policy would do otherwise."""
+"""Lay a policy beside a log within its horizon: what was logged where, and where the policy would do otherwise."""
 
 import itertools
 from collections.abc import Iterator
-from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxrl_pess.io.reading.log import Log
+from jaxrl_pess.core.acting import AbstractPolicy
+from jaxrl_pess.io import Log
 from jaxrl_pess.io.rowwise import probabilities_in_blocks
 
 _SHOWN_REGIONS, _SHOWN_ACTIONS, _SHOWN_DEPARTURES = 40, 25, 12
 _BINS, _BINNED_ENTRIES = 5, 8
 
 
-class Followed(NamedTuple):
-    """For each logged row within the horizon."""
-
-    rows: np.ndarray
-    action: np.ndarray
-    """The policy's likeliest action, or −1 where it has no advice."""
-
-
-def follow(policy: Any, log: Log) -> Followed:
-    rows = np.flatnonzero(log.step < log.horizon)
-    return Followed(rows, np.concatenate([likeliest(x) for x in probabilities_in_blocks(policy, log, rows)]))
+def likeliest_actions(policy: AbstractPolicy, log: Log) -> np.ndarray:
+    """Return the policy's likeliest action in each row, or −1 where it has no advice."""
+    return np.concatenate([likeliest(x) for x in probabilities_in_blocks(policy, log, np.arange(len(log)))])
 
 
 def likeliest(chances: np.ndarray) -> np.ndarray:
     return np.where(chances.any(axis=1), chances.argmax(axis=1), -1).astype(np.int32)
 
 
-def tally(followed: Followed, log: Log) -> dict[str, int]:
-    departs = (followed.action >= 0) & (followed.action != log.action[followed.rows])
-    return {"rows": len(departs), "departs": int(departs.sum()), "no_advice": int((followed.action < 0).sum())}
+def tally(action: np.ndarray, log: Log) -> dict[str, int]:
+    return {"rows": len(log), "departs": int(_departs(action, log).sum()), "no_advice": int((action < 0).sum())}
 
 
-def maps(followed: Followed, log: Log) -> dict[str, Any]:
+def maps(action: np.ndarray, log: Log) -> dict[str, object]:
     """Return the coverage map and the largest departures, over states or else over bands of each of their numbers."""
-    actions, logged = log.labels.actions, log.action[followed.rows]
-    departs, names, parts = (followed.action >= 0) & (followed.action != logged), [], []
-    for labels, region in _regions(log, followed.rows):
+    actions, departs, names, parts = log.labels.actions, _departs(action, log), [], []
+    for labels, region in _regions(log):
         names += labels
         cells, size = region.astype(np.int64) * (len(actions) + 1), len(labels) * (len(actions) + 1)
-        pairs = [np.bincount(cells + x + 1, minlength=size).reshape(len(labels), -1) for x in (logged, followed.action)]
+        pairs = [np.bincount(cells + x + 1, minlength=size).reshape(len(labels), -1) for x in (log.action, action)]
         parts.append([pairs[0][:, 1:], pairs[1], np.bincount(region[departs], minlength=len(labels))])
     count, advised, departed = map(np.concatenate, zip(*parts, strict=True))
     advice, total = advised.argmax(axis=1) - 1, count.sum(axis=1)
@@ -78,12 +68,16 @@ def maps(followed: Followed, log: Log) -> dict[str, Any]:
     }
 
 
-def _regions(log: Log, rows: np.ndarray) -> Iterator[tuple[list[str], np.ndarray]]:
+def _departs(action: np.ndarray, log: Log) -> np.ndarray:
+    return (action >= 0) & (action != log.action)
+
+
+def _regions(log: Log) -> Iterator[tuple[list[str], np.ndarray]]:
     if log.vectors is None:
-        yield log.labels.state_names().tolist(), log.state[rows]
+        yield log.labels.state_names().tolist(), log.state
         return
     for index, name in enumerate(log.labels.vector_names()[:_BINNED_ENTRIES]):
-        values = log.vectors[log.state[rows], index]
+        values = log.vectors[log.state, index]
         sample = values[:: len(values) // 100_000 + 1]
         if len(levels := np.unique(sample)) <= _BINS:
             yield [f"{name}: {x:.4g}" for x in levels], np.searchsorted(levels[:-1], values)

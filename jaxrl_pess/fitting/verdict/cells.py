@@ -60,3 +60,9 @@ def commonest(labels: np.ndarray, most: int) -> np.ndarray:
 def indicators(labels: np.ndarray, most: int) -> np.ndarray:
     """Return a column for each of the commonest labels."""
     return 1.0 * (labels[:, None] == commonest(labels, most))
+
+
+def action_indicators(action: np.ndarray, most: int) -> np.ndarray:
+    """Like `indicators`, but of two actions only one, as the other's would say the same."""
+    taken = indicators(action, most)
+    return taken[:, :1] if taken.shape[1] == 2 else taken

@@ -3,7 +3,7 @@
 It trusts the state to hold all that matters, so `refutation` first looks for signs that it does not.
 """
 
-from typing import Any
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -11,10 +11,10 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxrl_pess._batch.batch import batch
-from jaxrl_pess.core.guarded import OrAsBefore, least_propensity
+from jaxrl_pess.core.acting import AbstractPolicy, ContinuousPolicy
+from jaxrl_pess.core.guarded import Guarded, OrAsBefore, least_propensity
 from jaxrl_pess.core.inputs import to_device
-from jaxrl_pess.core.module import assemble, replace
-from jaxrl_pess.core.policy import Policy
+from jaxrl_pess.core.module import replace
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.diagnostics.off_policy.episodes import Episodes
 from jaxrl_pess.diagnostics.off_policy.fitted_q import Places, values_at
@@ -22,17 +22,19 @@ from jaxrl_pess.diagnostics.off_policy.held_out import TOGETHER, bounds_from, re
 from jaxrl_pess.estimators import Table
 from jaxrl_pess.estimators.protocol import Estimator
 from jaxrl_pess.fitting.arrays import episodes_of, pair_counts, sample_of
+from jaxrl_pess.fitting.candidates import Candidates, stacked, unstacked
 from jaxrl_pess.fitting.habits import shares
-from jaxrl_pess.fitting.rivals import own_parts, whole_policy
-from jaxrl_pess.fitting.verdict.finding import FAILURE_PROBABILITY, Finding, Interval, Split, WithheldError
-from jaxrl_pess.fitting.verdict.following import Followed, advice_on, is_cut
+from jaxrl_pess.fitting.splitting import Split
+from jaxrl_pess.fitting.verdict.finding import FAILURE_PROBABILITY, Finding, Interval, WithheldError
 from jaxrl_pess.fitting.verdict.statistics import interval
 from jaxrl_pess.fitting.verdict.units import unit_of_episodes
-from jaxrl_pess.io.reading.log import Log
+from jaxrl_pess.fitting.verdict.weights import WeightedEpisodes, is_cut
+from jaxrl_pess.io import Log
+from jaxrl_pess.io.rowwise import probabilities_at
 
 # With any of these, an order statistic of the draws has exactly the stated chance of being too high.
 _RESAMPLES = (399, 199, 99, 39, 19)
-_WORK = 2**32
+_WORK = 2**32  # nanoseconds, for all the resamples
 _NEGLIGIBLE_ERRORS = 0.25
 _MOST_TABLE_ENTRIES, _MOST_POLICY_ENTRIES, _MOST_CORRECTED_ROWS = 2**22, 2**25, 2**14
 
@@ -40,10 +42,11 @@ _MOST_TABLE_ENTRIES, _MOST_POLICY_ENTRIES, _MOST_CORRECTED_ROWS = 2**22, 2**25, 
 class MarkovModel:
     """Held-out episodes, laid out once for every policy that they value."""
 
-    def __init__(self, split: Split, pools_steps: bool) -> None:
-        log, self.split, self.estimator, self.key = split.held, split, split.estimator, jax.random.key(split.seed)
+    def __init__(self, split: Split, candidates: Candidates, pools_steps: bool) -> None:
+        log, self.split, self.candidates = split.held, split, candidates
+        self.estimator, self.key = split.selection.estimator, jax.random.key(split.seed)
         if log.vectors is not None:  # a policy's probabilities are held for every row at every step
-            passes = log.horizon if pools_steps else 8
+            passes = log.horizon if pools_steps else 8  # or in a few arrays, if steps are apart
             log = sample_of(log, _MOST_POLICY_ENTRIES // (len(log.labels.actions) * passes))
         self.log, self.task = log, log.task(split.discount, pools_steps)
         episodes = episodes_of(log.completed(pools_steps), self.task)
@@ -59,11 +62,12 @@ class MarkovModel:
         self._as_before = _logged_shares(log) if is_small else None
         self._counts = pair_counts(log, pools_steps) if is_small and isinstance(self.estimator, Table) else None
 
-    def finding(self, policy: Any, rivals: list[Any], with_bounds: bool = True) -> Finding:
+    def finding(self, with_bounds: bool = True) -> Finding:
+        policy = self.candidates.chosen.policy
         resamples = next((count for count in _RESAMPLES if count * self._work() <= _WORK), _RESAMPLES[-1])
         values, logged = self._draws(self._or_as_before(policy), resamples * with_bounds)
         estimate = float(values[0]) if self._counts is None else self._estimates([policy])[0]
-        value, gain = Interval(estimate, estimate), Interval(*[estimate - float(logged[0])] * 2)
+        value, gain = (Interval(x, x) for x in (estimate, estimate - float(logged[0])))
         if with_bounds:
             bounds = bounds_from(values, logged, FAILURE_PROBABILITY)
             value, gain = value.capped(float(bounds.lower)), gain.capped(float(bounds.gain_lower))
@@ -71,10 +75,10 @@ class MarkovModel:
             raise WithheldError("The held-out regression was too ill-conditioned for a bound. Set JAX_ENABLE_X64=1.")
         unlogged = float(logged[0] - self.log.returns(self.split.discount).mean()) if self.has_cuts else 0.0
         estimates = {"model_based" if isinstance(self.estimator, Table) else "fitted_q": estimate}
-        others, episodes = self._estimates(rivals), len(self.log.lengths)
+        others, episodes = self._estimates(self.candidates.baselines), len(self.log.lengths)
         return Finding("Markov model", value, gain, unlogged, estimates, others, episodes, self.task.stationary)
 
-    def errors(self, policy: Any) -> tuple[Log, np.ndarray, np.ndarray]:
+    def errors(self) -> tuple[Log, np.ndarray, np.ndarray]:
         """Return some of the episodes, the value at the start of each, and each row's Bellman error."""
         log = sample_of(self.log, _MOST_CORRECTED_ROWS).within_horizon()
         if self.task.is_continuous and not self.task.stationary:
@@ -83,53 +87,53 @@ class MarkovModel:
             where, rows = np.arange(len(log)), np.zeros(1 << len(log).bit_length(), int)
         rows[where] = np.arange(len(log))
         places = Places(*map(to_device, (log.step[rows], log.states_of(log.state[rows]), log.action[rows])))
-        found = _values_at(places, self.task, self.episodes.rows, self._or_as_before(policy), self.estimator)
+        policy = self._or_as_before(self.candidates.chosen.policy)
+        found = _values_at(places, self.task, self.episodes.rows, policy, self.estimator)
         q, v = (np.asarray(x, float)[where] for x in found)
         error = log.reward + self.split.discount * log.goes_on * np.roll(v, -1) - q
         return log, v[log.starts], np.where(is_cut(log), 0, error)
 
-    def corrected(self, found: Finding, policy: Any, log: Log, start: np.ndarray, error: np.ndarray) -> Finding:
+    def corrected(self, found: Finding, log: Log, start: np.ndarray, error: np.ndarray) -> Finding:
         """Lower the bounds to those that add the regression's errors on the advised actions, if they are lower.
 
         A regression that cannot follow the outcome is wrong where the logger seldom took an action. Weighting each
         error by its own step's ratio undoes that, as far as the policy meets the states that the logger met.
         """
         usual = np.maximum(self.split.habits.chance(log, log.action), least_propensity(len(log.labels.actions)))
-        ratio = Followed(log, advice_on(log, policy), usual if log.propensity is None else log.propensity).ratio
+        propensity = usual if log.propensity is None else log.propensity
+        ratio = WeightedEpisodes(log, self.candidates.advice_on(log), propensity).ratio
         scores = start + np.add.reduceat(ratio * error * self.split.discount**log.step, log.starts)
         gains, unit = scores - log.returns(self.split.discount) - found.unlogged, unit_of_episodes(log)
         margins = FAILURE_PROBABILITY, unit.max(), 0.0, self.split.seed
-        value, gain = (interval(x, unit, *margins).lower for x in (scores, gains))
-        return found._replace(value=found.value.capped(value), gain=found.gain.capped(gain))
+        return found.capped(interval(scores, unit, *margins).lower, interval(gains, unit, *margins).lower)
 
-    def _or_as_before(self, policy: Any) -> Any:
-        """Where there is no advice, do as the logger did. In a very large table, count the least possible instead."""
-        if not isinstance(policy, Policy):
+    def _or_as_before(self, policy: AbstractPolicy, counts: np.ndarray | None = None) -> AbstractPolicy:
+        """Where there is no advice, do as the logger did. In a very large table, count the least possible instead.
+
+        Args:
+            counts: Advice that has no rows in these counts as none. In a bound it counts as the least possible.
+        """
+        if isinstance(policy, Guarded):
             return OrAsBefore(policy)
         if self._as_before is None:
             return policy
-        table = np.where(np.asarray(policy.advised)[..., None], _table_of(policy), self._as_before)
-        return assemble(Policy, probabilities=table, actions=None, advised=None, num_actions=policy.num_actions)
+        shape = self._as_before.shape
+        advice = probabilities_at(policy, *np.indices(shape[:2]).reshape(2, -1)).reshape(shape)
+        is_advised = (advice if counts is None else advice * counts).any(axis=-1, keepdims=True)
+        return replace(policy, probabilities=np.where(is_advised, advice, self._as_before), actions=None, advised=None)
 
-    def _estimates(self, policies: list[Any]) -> list[float]:
+    def _estimates(self, policies: Sequence[AbstractPolicy]) -> list[float]:
         """Value some policies. On continuous states they must be one sweep's, which share their factors."""
         if not self.task.is_continuous:
-            return [float(self._draws(self._or_as_before(self._where_logged(x)), 0)[0][0]) for x in policies]
-        shared = policies[0], self.key, self.task, self.episodes._replace(cut_at=None), self.estimator
-        return np.asarray(_estimate_each(own_parts(policies), *shared)).tolist()
+            return [float(self._draws(self._or_as_before(x, self._counts), 0)[0][0]) for x in policies]
+        shared = self.key, self.task, self.episodes._replace(cut_at=None), self.estimator
+        return np.asarray(_estimate_each(*stacked(policies), *shared)).tolist()
 
-    def _where_logged(self, policy: Policy) -> Policy:
-        """An action that the held-out rows lack counts at the least in a bound, but as no advice in an estimate."""
-        if self._counts is None:
-            return policy
-        is_logged = (_table_of(policy) * (self._counts > 0)).any(axis=-1)
-        return replace(policy, advised=np.asarray(policy.advised) & is_logged)
-
-    def _draws(self, policy: Any, resamples: int) -> tuple[np.ndarray, np.ndarray]:
+    def _draws(self, policy: AbstractPolicy, resamples: int) -> tuple[np.ndarray, np.ndarray]:
         return jax.device_get(resampled(resamples, self.key, self.task, self.episodes, policy, self.estimator))
 
     def _work(self) -> int:
-        """Return roughly the nanoseconds of one resample."""
+        """Return roughly the nanoseconds of one resample. The factors come from timings."""
         task, rows = self.task, len(self.log)
         passes = task.horizon if task.stationary else 1
         if task.is_continuous:
@@ -137,12 +141,6 @@ class MarkovModel:
             return task.num_actions * (rows * width * (width + 4 * passes) + task.horizon // passes * width**3) // 16
         sums = min(rows * passes, task.horizon * task.num_pairs * task.num_states // 8)
         return 32 * rows + 2 * sums + task.horizon * task.num_pairs * (8 if isinstance(self.estimator, Table) else 256)
-
-
-def _table_of(policy: Policy) -> np.ndarray:
-    if policy.actions is None:
-        return np.asarray(policy.probabilities)
-    return np.asarray(policy.actions)[..., None] == np.arange(policy.num_actions)
 
 
 def _logged_shares(log: Log) -> np.ndarray:
@@ -161,8 +159,10 @@ def _returns_at_most(task: Task, episodes: Episodes) -> np.ndarray:
     return returns + max(float(task.reward_range[1]), 0) * remaining[episodes.cut_at.step]
 
 
-def _estimate(own: Any, first: Any, key: Array, task: Task, episodes: Episodes, estimator: Estimator) -> Array:
-    return resample(jnp.int32(0), key, task, episodes, OrAsBefore(whole_policy(own, first)), estimator)[0]
+def _estimate(
+    own: ContinuousPolicy, first: Guarded, key: Array, task: Task, episodes: Episodes, estimator: Estimator
+) -> Array:
+    return resample(jnp.int32(0), key, task, episodes, OrAsBefore(unstacked(own, first)), estimator)[0]
 
 
 _estimate_each = batch(_estimate, (0, None, None, None, None, None), chunk=TOGETHER)

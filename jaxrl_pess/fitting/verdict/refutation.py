@@ -5,14 +5,16 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from jaxrl_pess.fitting.arrays import pair_counts, sample_of
+from jaxrl_pess.fitting.candidates import Candidates
+from jaxrl_pess.fitting.splitting import Split
 from jaxrl_pess.fitting.verdict.cells import centred, indicators, mean_of_others, numbered
-from jaxrl_pess.fitting.verdict.confounders import shapes_of
-from jaxrl_pess.fitting.verdict.context import mean_so_far, previous
-from jaxrl_pess.fitting.verdict.finding import Split, WithheldError
-from jaxrl_pess.fitting.verdict.following import advice_on, is_cut
+from jaxrl_pess.fitting.verdict.confounders import features_of
+from jaxrl_pess.fitting.verdict.finding import WithheldError
+from jaxrl_pess.fitting.verdict.observations import mean_so_far, previous
 from jaxrl_pess.fitting.verdict.statistics import is_significant, unexplained, without_rounding, z_scores
 from jaxrl_pess.fitting.verdict.units import unit_of_rows
-from jaxrl_pess.io.reading.log import Log
+from jaxrl_pess.fitting.verdict.weights import is_cut
+from jaxrl_pess.io import Log
 
 _LEVEL = 0.003  # of the checks together, and again of those on the step
 _MOST_ROWS, _MOST_ENTRIES, _MOST_LABELS, _LANDMARKS = 2**18, 2**23, 8, 128
@@ -25,45 +27,43 @@ Check = tuple[str, np.ndarray]
 """What would be wrong and its remedy, and the features whose predicting the outcome would show it."""
 
 
-def check_table(split: Split, policy: object, values: np.ndarray) -> bool:
-    """Withhold the verdict if the log refutes that its states are Markov. Return whether its steps may be pooled.
-
-    Args:
-        values: [H, S], roughly the policy's. The tests hold for any, but are sharpest for those.
-    """
+def check_table(split: Split, candidates: Candidates) -> bool:
+    """Withhold the verdict if the log refutes that its states are Markov. Return whether its steps may be pooled."""
+    # The tests hold for any values, but are sharpest for some that are roughly the policy's.
+    values, pools = np.asarray(candidates.swept[0].v), split.selection.bound_may_pool_steps
     log = sample_of(split.whole, min(_MOST_ROWS, _MOST_ENTRIES // (32 + len(split.whole.spare))))
-    log = log.within_horizon().completed(stationary=split.may_pool_steps)
+    log = log.within_horizon().completed(stationary=pools)
     pair, unit = numbered(log.state, log.action), unit_of_rows(log)
     has_future = (log.step < log.horizon - 1) & (log.terminated | (log.next_state >= 0))
 
-    def outcomes(cell: np.ndarray, step: np.ndarray | int) -> np.ndarray:
+    def outcome_residuals(cell: np.ndarray, step: np.ndarray | int) -> np.ndarray:
         """Return the reward, and that plus the next value where it is known, each less its cell's mean."""
         later = values[np.minimum(step, log.horizon - 1), log.next_state] * ~log.terminated
         both = np.column_stack([log.reward, np.where(has_future, log.reward + split.discount * later, 0)])
-        left = np.column_stack([centred(both[:, :1], cell), centred(both[:, 1:], numbered(cell, has_future))])
-        return without_rounding(left, both)
+        parts = centred(both[:, :1], cell), centred(both[:, 1:], numbered(cell, has_future))
+        return without_rounding(np.column_stack(parts), both)
 
-    pools, cell, left = split.may_pool_steps, pair, outcomes(pair, 1)
+    cell, residuals = pair, outcome_residuals(pair, 1)
     if pools and log.padded_length > 1:
         steps = np.column_stack([log.step, (log.step - log.step.mean()) ** 2])
         by_action = np.column_stack([steps, log.step[:, None] * indicators(log.action, _MOST_LABELS)])
-        drifts = is_significant(z_scores(_against_others(log, by_action, pair), left, unit), _LEVEL)
-        pools = not drifts and not (_logger_varies(log, steps) and _is_dense(split.held, policy))
+        drifts = is_significant(z_scores(_against_others(log, by_action, pair), residuals, unit), _LEVEL)
+        pools = not drifts and not (_logger_varies(log, steps) and _is_dense(split.held, candidates))
     by_step = numbered(pair, log.step)
     if not pools:
-        cell, left = by_step, outcomes(by_step, log.step + 1)
+        cell, residuals = by_step, outcome_residuals(by_step, log.step + 1)
 
     def predicts(check: Check, level: float) -> bool:
         # A logger may vary by step and yet see only the state.
         features = _against_others(log, check[1], by_step if check[0] is _HIDDEN else cell)
-        return is_significant(z_scores(features, left, unit), level)
+        return is_significant(z_scores(features, residuals, unit), level)
 
     earlier = [previous(log, values[np.minimum(log.step, 1), log.state])[:, None], _previous_labels(log, log.state)]
-    _withhold_if(predicts, list(_checks(log, policy, earlier)))
+    _withhold_if(predicts, list(_checks(log, candidates, earlier)))
     return pools
 
 
-def check_measured(log: Log, policy: object, error: np.ndarray) -> None:
+def check_measured(log: Log, candidates: Candidates, error: np.ndarray) -> None:
     """Withhold the verdict if more than the state and the action predicts fitted Q's Bellman errors."""
     from sklearn.kernel_approximation import Nystroem  # slow to import
 
@@ -74,33 +74,33 @@ def check_measured(log: Log, policy: object, error: np.ndarray) -> None:
     curved = Nystroem(gamma=0.5 / placed.shape[1], n_components=landmarks, random_state=0).fit_transform(placed)
     controls = np.column_stack([placed, curved, log.step == 0])
 
-    def left_of(values: np.ndarray) -> np.ndarray:
-        left = np.zeros(values.shape)
+    def residuals_of(values: np.ndarray) -> np.ndarray:
+        residuals = np.zeros(values.shape)
         for action in np.unique(log.action[seen]):
             rows = seen & (log.action == action)
-            left[rows] = unexplained(values[rows], controls[rows]) * (rows.sum() > 2 * controls.shape[1])
-        return without_rounding(left, values)
+            residuals[rows] = unexplained(values[rows], controls[rows]) * (rows.sum() > 2 * controls.shape[1])
+        return without_rounding(residuals, values)
 
-    left, unit = left_of(error[:, None]), unit_of_rows(log)
+    residuals, unit = residuals_of(error[:, None]), unit_of_rows(log)
 
     def predicts(check: Check, level: float) -> bool:
-        features = left_of(check[1])
-        lengths = np.linalg.norm(features, axis=0) * np.linalg.norm(left)
-        is_material = abs(left[:, 0] @ features) > _LEAST_CORRELATION * lengths
-        return is_significant(z_scores(features[:, is_material], left, unit), level * is_material.mean() or level)
+        features = residuals_of(check[1])
+        lengths = np.linalg.norm(features, axis=0) * np.linalg.norm(residuals)
+        is_material = abs(residuals[:, 0] @ features) > _LEAST_CORRELATION * lengths
+        return is_significant(z_scores(features[:, is_material], residuals, unit), level * is_material.mean() or level)
 
     earlier = [previous(log, column)[:, None] for column in standard.T[: 4 * _MOST_LABELS]]
-    _withhold_if(predicts, list(_checks(log, policy, earlier)))
+    _withhold_if(predicts, list(_checks(log, candidates, earlier)))
 
 
 _HISTORY = "What happened earlier in an episode predicts its outcomes. Add it to --state."
 _HIDDEN = "The propensities predict the outcomes, so the logger saw more than the state holds. Add that to --state."
 
 
-def _checks(log: Log, policy: object, earlier_states: list[np.ndarray]) -> Iterator[Check]:
+def _checks(log: Log, candidates: Candidates, earlier_states: list[np.ndarray]) -> Iterator[Check]:
     taken = indicators(log.action, _MOST_LABELS)
     if log.padded_length > 1:
-        reward, followed = log.reward - log.reward.mean(), advice_on(log, policy)[np.arange(len(log)), log.action]
+        reward, followed = log.reward - log.reward.mean(), candidates.advice_on(log)[np.arange(len(log)), log.action]
         so_far = [mean_so_far(log, column) for column in (reward, followed, *taken.T)]
         first = taken[log.starts][log.episode] * (log.step > 0)[:, None]
         lagged = previous(log, reward), _previous_labels(log, log.action), *earlier_states
@@ -109,7 +109,7 @@ def _checks(log: Log, policy: object, earlier_states: list[np.ndarray]) -> Itera
         yield _HIDDEN, log.propensity[:, None] * taken
     for column in (*log.adjusted, *log.spare):
         remedy = "Add it to --state, or --ignore it if it came after the decision."
-        yield f"Column {column.name!r} predicts the outcomes. {remedy}", shapes_of(column)
+        yield f"Column {column.name!r} predicts the outcomes. {remedy}", features_of(column)
 
 
 def _withhold_if(predicts: Callable[[Check, float], bool], checks: list[Check]) -> None:
@@ -135,9 +135,9 @@ def _logger_varies(log: Log, steps: np.ndarray) -> bool:
     return is_significant(z_scores(_against_others(log, steps, state), actions, unit_of_rows(log)), _LEVEL)
 
 
-def _is_dense(held: Log, policy: object) -> bool:
+def _is_dense(held: Log, candidates: Candidates) -> bool:
     """Say whether each step has rows enough of its own, wherever the logged episodes went."""
     log, counts = sample_of(held, _MOST_ROWS).within_horizon(), pair_counts(held, stationary=False)
-    advice = advice_on(log, policy).tocoo()
+    advice = candidates.advice_on(log).tocoo()
     is_thin = counts[log.step[advice.row], log.state[advice.row], advice.col] < _THIN
     return float(advice.data @ is_thin) <= _MOST_THIN_VISITS * len(log.lengths)

@@ -9,60 +9,55 @@ from typing import Any
 import numpy as np
 
 from jaxrl_pess.fitting.verdict.cell_models import cell_shares
-from jaxrl_pess.fitting.verdict.cells import commonest, indicators
-from jaxrl_pess.fitting.verdict.context import Context, Encoding, Examples, Predictor
+from jaxrl_pess.fitting.verdict.cells import action_indicators, commonest
+from jaxrl_pess.fitting.verdict.observations import Encoding, Examples, Observations, Predictor
 from jaxrl_pess.fitting.verdict.statistics import critical, unexplained
 
-Encoder = Callable[[Context, np.ndarray], np.ndarray]
-"""From contexts and an action for each, to a learner's inputs."""
+Encoder = Callable[[Observations, np.ndarray], np.ndarray]
+"""From observations and an action for each, to a learner's inputs."""
 
 MOST_ACTIONS = 64
 _RIDGES, _LEAST_ROWS_OF_AN_ACTION = np.logspace(-1, 5, 13), 10
-_MOST_MULTIPLIED, _MOST_PRODUCTS, _MOST_SIGNALS, _MOST_DEVIATIONS, _PRODUCT_LEVEL = 128, 24, 8, 4.0, 0.2
+_MOST_MULTIPLIED, _MOST_PRODUCTS, _MOST_SCORED_ACTIONS, _MOST_DEVIATIONS, _PRODUCT_LEVEL = 128, 24, 8, 4.0, 0.2
 
 
 def _without_actions(examples: Examples) -> Encoder:
-    encode = Encoding(examples.context)
-    return lambda context, _: encode(context)
+    encode = Encoding(examples.observed)
+    return lambda observed, _: encode(observed)
 
 
 def _with_actions(examples: Examples) -> Encoder:
-    encode, common = Encoding(examples.context), commonest(examples.action, MOST_ACTIONS)
-    return lambda context, action: np.column_stack([encode(context), action[:, None] == common])
+    encode, common = Encoding(examples.observed), commonest(examples.action, MOST_ACTIONS)
+    return lambda observed, action: np.column_stack([encode(observed), action[:, None] == common])
 
 
-def _with_products(encode: Encoder, examples: Examples, signals: np.ndarray) -> Encoder:
-    """Add the few squares and products that evidently predict some signals. Trees are slow to find those."""
-    inputs = encode(examples.context, examples.action)
+def _with_products(encode: Encoder, examples: Examples, targets: np.ndarray) -> Encoder:
+    """Add the few squares and products that evidently predict some targets. Trees are slow to find those."""
+    inputs = encode(examples.observed, examples.action)
     clipped, pairs = inputs[:, :_MOST_MULTIPLIED].clip(-_MOST_DEVIATIONS, _MOST_DEVIATIONS), set()
     left, right = np.triu_indices(clipped.shape[1])
-    for signal in unexplained(signals, inputs).T:
-        weighted = clipped * signal[:, None]
+    for target in unexplained(targets, inputs).T:
+        weighted = clipped * target[:, None]
         scores = (abs(clipped.T @ weighted) / np.sqrt((clipped**2).T @ weighted**2 + 1e-12))[left, right]
         strongest = np.argsort(-scores, kind="stable")[:_MOST_PRODUCTS]
         pairs |= set(strongest[scores[strongest] > critical(_PRODUCT_LEVEL, len(scores))].tolist())
     left, right = left[sorted(pairs)], right[sorted(pairs)]
 
-    def extended(context: Context, action: np.ndarray) -> np.ndarray:
-        inputs = encode(context, action)
+    def extended(observed: Observations, action: np.ndarray) -> np.ndarray:
+        inputs = encode(observed, action)
         factors = (inputs[:, side].clip(-_MOST_DEVIATIONS, _MOST_DEVIATIONS) for side in (left, right))
         return np.column_stack([inputs, np.multiply(*factors)])
 
     return extended
 
 
-def _with_scores(encode: Encoder, examples: Examples, signals: np.ndarray) -> Encoder:
-    """Add products, and then the linear prediction of each signal, along which a tree can bend."""
-    encode = _with_products(encode, examples, signals)
-    inputs = encode(examples.context, examples.action)
+def _with_scores(encode: Encoder, examples: Examples, targets: np.ndarray) -> Encoder:
+    """Add products, and then the linear prediction of each target, along which a tree can bend."""
+    encode = _with_products(encode, examples, targets)
+    inputs = encode(examples.observed, examples.action)
     gram = inputs.T @ inputs + np.eye(inputs.shape[1])
-    weights = np.linalg.solve(gram, inputs.T @ (signals - signals.mean(axis=0)))
-    return lambda context, action: np.column_stack([inputs := encode(context, action), inputs @ weights])
-
-
-def _signals(examples: Examples) -> np.ndarray:
-    taken = indicators(examples.action, _MOST_SIGNALS)
-    return taken[:, :1] if taken.shape[1] == 2 else taken
+    weights = np.linalg.solve(gram, inputs.T @ (targets - targets.mean(axis=0)))
+    return lambda observed, action: np.column_stack([inputs := encode(observed, action), inputs @ weights])
 
 
 def ridges(examples: Examples) -> Predictor:
@@ -74,7 +69,7 @@ def ridges(examples: Examples) -> Predictor:
         return np.append(model.coef_, model.intercept_)
 
     encode = _with_products(_with_actions(examples), examples, examples.target[:, None])
-    inputs, action = encode(examples.context, examples.action), examples.action
+    inputs, action = encode(examples.observed, examples.action), examples.action
     shared = solved(inputs, examples.target)
     missed = examples.target - inputs @ shared[:-1] - shared[-1]
     weights = np.tile(shared, (action.max() + 2, 1))
@@ -82,9 +77,9 @@ def ridges(examples: Examples) -> Predictor:
         if (rows := action == each).sum() >= _LEAST_ROWS_OF_AN_ACTION:
             weights[each] += solved(inputs[rows], missed[rows])
 
-    def predict(context: Context, action: np.ndarray) -> np.ndarray:
+    def predict(observed: Observations, action: np.ndarray) -> np.ndarray:
         own = weights[np.minimum(action, len(weights) - 1)]
-        return np.einsum("ij,ij->i", encode(context, action), own[:, :-1]) + own[:, -1]
+        return np.einsum("ij,ij->i", encode(observed, action), own[:, :-1]) + own[:, -1]
 
     return predict
 
@@ -100,8 +95,8 @@ def boosted_means(examples: Examples) -> Predictor:
 
     encode = _with_scores(_with_actions(examples), examples, examples.target[:, None])
     model = HistGradientBoostingRegressor(**_boosting(len(examples.action)))
-    model.fit(encode(examples.context, examples.action), examples.target)
-    return lambda context, action: model.predict(encode(context, action))
+    model.fit(encode(examples.observed, examples.action), examples.target)
+    return lambda observed, action: model.predict(encode(observed, action))
 
 
 def logistic(examples: Examples) -> Predictor:
@@ -125,12 +120,12 @@ def tree_shares(examples: Examples) -> Predictor:
 
 
 def _shares_by(model: Any, examples: Examples, extend: Callable[[Encoder, Examples, np.ndarray], Encoder]) -> Predictor:
-    encode = extend(_without_actions(examples), examples, _signals(examples))
-    if not np.any(inputs := encode(examples.context, examples.action)) or not np.ptp(examples.action):
+    encode = extend(_without_actions(examples), examples, action_indicators(examples.action, _MOST_SCORED_ACTIONS))
+    if not np.any(inputs := encode(examples.observed, examples.action)) or not np.ptp(examples.action):
         return cell_shares(examples)
     model.fit(inputs, examples.action)
 
-    def predict(context: Context, action: np.ndarray) -> np.ndarray:
-        return np.sum(model.predict_proba(encode(context, action)) * (model.classes_ == action[:, None]), axis=1)
+    def predict(observed: Observations, action: np.ndarray) -> np.ndarray:
+        return np.sum(model.predict_proba(encode(observed, action)) * (model.classes_ == action[:, None]), axis=1)
 
     return predict

@@ -3,6 +3,7 @@
 from statistics import NormalDist
 
 import numpy as np
+import scipy
 
 from jaxrl_pess.fitting.verdict.cells import numbered, sums_by
 from jaxrl_pess.fitting.verdict.finding import Interval
@@ -14,18 +15,16 @@ _LEAST_SPREAD = 0.3
 _ROUNDING = 1e-9
 
 
-def interval(scores: np.ndarray, unit: np.ndarray, level: float, degrees: float, shock: float, seed: int) -> Interval:
+def interval(scores: np.ndarray, unit: np.ndarray, level: float, degrees: float, outlier: float, seed: int) -> Interval:
     """Return the mean score, and the lower of its bootstrap-t and Student's bounds.
 
     Args:
         level: The approximate chance that the bound is too high.
         degrees: Student's degrees of freedom.
-        shock: The bound is as if one more episode had scored this far from the mean.
+        outlier: The bound is as if one more episode had scored this far from the mean.
     """
-    from scipy.special import stdtrit  # slow to import
-
     batch, estimate = numbered(unit) % _MOST_BATCHES, float(scores.mean())
-    total, size = np.append(np.bincount(batch, scores - estimate), shock), np.append(np.bincount(batch), 1)
+    total, size = np.append(np.bincount(batch, scores - estimate), outlier), np.append(np.bincount(batch), 1)
     shift, count = total.sum() / size.sum(), len(total)
     deviation = (total - shift * size) / size.mean()
     if not deviation.any():
@@ -33,7 +32,7 @@ def interval(scores: np.ndarray, unit: np.ndarray, level: float, degrees: float,
     again = deviation[np.random.default_rng(seed).integers(count, size=(_RESAMPLES, count))]
     ratios = again.mean(axis=1) / np.maximum(again.std(axis=1), _LEAST_SPREAD * deviation.std())
     resampled = np.sort(ratios)[round((1 - level) * (_RESAMPLES + 1)) - 1]
-    student = stdtrit(max(degrees, 1), 1 - level) / (count - 1) ** 0.5
+    student = scipy.special.stdtrit(max(degrees, 1), 1 - level) / (count - 1) ** 0.5
     return Interval(estimate, float(estimate + min(shift, 0) - max(resampled, student) * deviation.std()))
 
 
@@ -43,9 +42,9 @@ def effective_count(weights: np.ndarray) -> float:
     return float(scaled.sum() ** 2 / (scaled @ scaled or 1))
 
 
-def without_rounding(left: np.ndarray, original: np.ndarray) -> np.ndarray:
+def without_rounding(residuals: np.ndarray, original: np.ndarray) -> np.ndarray:
     """Return what is left of some columns after a fit, with 0 for those that it explained to within rounding."""
-    return left * (left.std(axis=0) > 1e-6 * original.std(axis=0) + 1e-12 * abs(original).max(axis=0))
+    return residuals * (residuals.std(axis=0) > 1e-6 * original.std(axis=0) + 1e-12 * abs(original).max(axis=0))
 
 
 def z_scores(features: np.ndarray, residuals: np.ndarray, unit: np.ndarray) -> np.ndarray:

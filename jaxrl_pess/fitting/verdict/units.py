@@ -5,9 +5,9 @@ import dataclasses
 import numpy as np
 
 from jaxrl_pess.fitting.verdict.cells import commonest, numbered
+from jaxrl_pess.io import Log
 from jaxrl_pess.io.reading import names
 from jaxrl_pess.io.reading.covariates import Covariate
-from jaxrl_pess.io.reading.log import Log
 
 LEAST_UNITS = 20
 """In each part of a split."""

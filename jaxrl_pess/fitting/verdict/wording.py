@@ -1,10 +1,11 @@
 """A verdict in words: its reason, what it assumes, and the columns that it rests on."""
 
-from typing import Any
-
 from jaxrl_pess.fitting.verdict.finding import Finding
+from jaxrl_pess.io import Log
 from jaxrl_pess.io.reading import names
-from jaxrl_pess.io.reading.log import Log
+
+Roles = dict[str, list[str] | str | None]
+"""The column or columns in each role."""
 
 
 def reason(found: Finding, is_better: bool) -> str:
@@ -15,7 +16,7 @@ def reason(found: Finding, is_better: bool) -> str:
     return "The held-out episodes estimate no gain over the logged behaviour."
 
 
-def rests_on(log: Log, found: Finding) -> dict[str, Any]:
+def rests_on(log: Log, found: Finding) -> Roles:
     is_reweighted = found.route != "Markov model"
     return {
         "state": log.labels.state_columns,
@@ -25,7 +26,7 @@ def rests_on(log: Log, found: Finding) -> dict[str, Any]:
     }
 
 
-def described_columns(columns: dict[str, Any]) -> str:
+def described_columns(columns: Roles) -> str:
     """Put the result of `rests_on` in words."""
     roles = {
         "state": "the state",
@@ -40,7 +41,7 @@ def described_columns(columns: dict[str, Any]) -> str:
 def assumptions(log: Log, found: Finding, is_proved: bool, has_cuts: bool) -> list[str]:
     """Return what no log can confirm, most doubtful first."""
     columns = rests_on(log, found)
-    seen = names.listed(seen) if (seen := columns["state"] + columns["adjust"]) else None
+    seen = names.listed(seen) if (seen := [*log.labels.state_columns, *(columns["adjust"] or [])]) else None
     if columns["propensity"]:
         actions = f"Column {columns['propensity']!r} holds the chances with which the logger really acted."
     elif found.route == "Markov model" and log.horizon > 1:
