@@ -14,15 +14,17 @@ from jaxrl_pess import envs
 S, A, H = 10, 4, 5
 EPISODES = (2, 16, 256)
 
+Draw = Callable[[jax.Array], tuple[jp.MDP | jp.models.Regulator, jp.models.ModelClass]]
+"""From a key, a true model and the class in which to learn it."""
+
 
 def _tabular(key: jax.Array) -> tuple[jp.MDP, jp.models.Tabular]:
     task_key, truth_key = jax.random.split(key)
-    return jp.models.Tabular(prior=0.3).draw(
-        truth_key, envs.random_finite(task_key, S, A, H, 1)[0].task
-    ), jp.models.Tabular()
+    task = envs.random_finite(task_key, S, A, H, 1)[0].task
+    return jp.models.Tabular(prior=0.3).draw(truth_key, task), jp.models.Tabular()
 
 
-CLASSES: dict[str, Callable[[jax.Array], tuple[Any, jp.models.ModelClass]]] = {
+CLASSES: dict[str, Draw] = {
     "finite": lambda key: envs.random_finite(key, S, A, H),
     "tabular": _tabular,
     "linear mixture": lambda key: envs.random_mixture(key, S, A, H),
@@ -30,7 +32,7 @@ CLASSES: dict[str, Callable[[jax.Array], tuple[Any, jp.models.ModelClass]]] = {
     "KNR": lambda key: envs.random_knr(key, 1, A, H),
     "GP": lambda key: envs.random_gp(key, 1, A, H),
 }
-ALGORITHMS: dict[str, Callable[[Any], jp.Algorithm]] = {
+ALGORITHMS: dict[str, Callable[[jp.models.ModelClass], jp.Algorithm]] = {
     "PS-PO": jp.PSPO,
     "CPPO": jp.CPPO,
     "one sample": jp.OneSample,
@@ -49,14 +51,14 @@ def table(replications: int) -> Iterator[tuple[str, np.ndarray]]:
         yield name, np.array([trials(jp.keys(0, replications), episodes) for episodes in EPISODES])
 
 
-def _trial(draw: Callable[[jax.Array], tuple[Any, Any]], key: jax.Array, episodes: jax.Array) -> jax.Array:
+def _trial(draw: Draw, key: jax.Array, episodes: jax.Array) -> jax.Array:
     env_key, log_key, solve_key, rollout_key = jax.random.split(key, 4)
     env, model = draw(env_key)
     # Half the time the logger is optimal. Otherwise it takes one of the first two actions.
     habit = jnp.zeros(A).at[:2].set(0.25)
     if isinstance(env, jp.MDP):
         best = jp.plan(env).policy.table
-        logger: Any = best / 2 + habit
+        logger = best / 2 + habit
     else:
         best = env.epsilon_optimal(0.0)
         logger = jax.tree_util.Partial(lambda best, step, state: best(step, state) / 2 + habit, best)

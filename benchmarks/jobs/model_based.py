@@ -12,13 +12,14 @@ import jaxrl_pess as jp
 from benchmarks.jobs.base import Case, Job, Peer, real
 from benchmarks.jobs.learning import independent_logs
 from benchmarks.peers import models, yardsticks
+from jaxrl_pess.models import ModelClass
 
 Rng = np.random.Generator
 ITERATIONS, STEP_SIZE, NOISE = 100, 0.3, 0.3
 
 
 class Problem(NamedTuple):
-    model: jp.models.ModelClass
+    model: ModelClass
     task: jp.Task
     logs: jp.Dataset
     fit: Callable[[int], Any]
@@ -28,7 +29,9 @@ class Problem(NamedTuple):
     radius: float = 0.05
 
 
-def _on_states(rng: Rng, B: int, H: int, truth: np.ndarray, model: Any, peer: Any, *known: np.ndarray) -> Problem:
+def _on_states(
+    rng: Rng, B: int, H: int, truth: np.ndarray, model: ModelClass, peer: type, *known: np.ndarray
+) -> Problem:
     S, A, _ = truth.shape
     logs, counts, task = independent_logs(rng, B, truth, H)
     counts, known = real(counts.reshape(B, S * A, S)), tuple(real(x.reshape(-1, S * A, S)) for x in known)
@@ -43,7 +46,7 @@ def tabular(rng: Rng, B: int, S: int, A: int, H: int) -> Problem:
     return _on_states(rng, B, H, _laws(rng, S, A, S), jp.models.Tabular(prior=1.0), models.Tabular)
 
 
-def _listed(rng: Rng, B: int, H: int, members: np.ndarray, model: Any, radius: float) -> Problem:
+def _listed(rng: Rng, B: int, H: int, members: np.ndarray, model: ModelClass, radius: float) -> Problem:
     """With a wide set, and rewards that hardly depend on the action, members disagree and CPPO has to search."""
     problem = _on_states(rng, B, H, members[0], model, models.Listed, members)
     rewards = real(0.9 * rng.random((problem.task.num_states, 1)) + 0.1 * problem.rewards)
@@ -67,7 +70,15 @@ def mixture(rng: Rng, B: int, S: int, A: int, H: int) -> Problem:
 
 
 def _on_a_line(
-    rng: Rng, B: int, S: int, A: int, H: int, model: Any, features: Any, radius: float, unit: float
+    rng: Rng,
+    B: int,
+    S: int,
+    A: int,
+    H: int,
+    model: Callable[..., ModelClass],
+    features: Callable[[np.ndarray], np.ndarray],
+    radius: float,
+    unit: float,
 ) -> Problem:
     nodes, rows = real(np.linspace(-2.5, 2.5, S)), 50 * A
     state, action = real(rng.uniform(-2, 2, (B, rows, 1))), rng.integers(A, size=(B, rows))
