@@ -72,7 +72,7 @@ class CPPO(_OnConfidenceSet):
     Args:
         model: By default `Tabular()`, or `GP()` if states are continuous.
         radius: The paper's ξ. By default it comes from the data, and misses the truth with `failure_probability`.
-        epochs: Of the ascent, each of 25 steps and one search from new starts. A finite class may need fewer.
+        epochs: Rounds of ascent, each of 25 steps and one search from new starts. A finite class may need fewer.
         steps: The most that the last search for the worst model may take.
     """
 

@@ -36,7 +36,7 @@ class _Iterate(NamedTuple):
     q: Float[Array, "H S A"] | None
     """Q in the last iteration's draws, if their spread is wanted: NaN before the first."""
     status: Int[Array, ""]
-    """Of the models drawn so far."""
+    """The flags of all the models drawn so far."""
 
 
 class _MirrorAscent(ModelBased):

@@ -26,9 +26,9 @@ class Posterior(NamedTuple):
     noise: Float[Array, ""]
     ridge: Float[Array, ""]
     eigenvalues: Float[Array, " p"]
-    """Of Σ φφᵀ."""
+    """The eigenvalues of Σ φφᵀ."""
     rows: Float[Array, ""]
-    """Their total weight."""
+    """The total weight of the rows."""
     status: Flags
 
     def information(self) -> Float[Array, ""]:

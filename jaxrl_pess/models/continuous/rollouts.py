@@ -69,8 +69,8 @@ class Rollouts(Space):
         return RolloutNodes(points, features, fit, jax.random.normal(shake_key, (self.size, points.shape[1])))
 
 
-class _Fitted(Operator):
-    """Values are linear in the features, so their expectation needs only the features'."""
+class _Regressed(Operator):
+    """Values are regressed on features, so a backup needs only each pair's expected next features."""
 
     expected_features: Float[Array, "1 N*A p"]
     fit: Float[Array, "1 p N"]
@@ -102,7 +102,7 @@ class RolloutNodes(Nodes):
         """Step from each node with a noise and its opposite, the same for every action."""
         shake = noise * jnp.repeat(self.shake, len(means) // len(self.states), axis=0)
         reached = jax.vmap(jax.vmap(lambda x: _embed(self.features, x)))(jnp.stack([means + shake, means - shake]))
-        return _Fitted(len(self.states), reached.mean(axis=0)[None], self.fit[None])
+        return _Regressed(len(self.states), reached.mean(axis=0)[None], self.fit[None])
 
     def extend(self, probabilities: Array, scores: Array) -> Rule:
         advantages = scores - scores.mean(axis=-1, keepdims=True)
