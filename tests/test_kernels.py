@@ -165,3 +165,17 @@ def test_the_effective_dimension_is_the_sum_of_the_squared_widths(estimator, rng
     count = np.arange(9.0) % 3
     dimension, width = both(rng.normal(size=(9, 4)), count)
     assert_allclose(dimension, count @ np.square(width), rtol=tolerance)
+
+
+def test_a_subclass_of_linear_keeps_its_methods_on_finite_states(rng):
+    class Wider(Linear):
+        def width(self, factor, inputs):
+            return 2 * jnp.linalg.norm(jnp.linalg.solve(factor, inputs.T), axis=0)
+
+    features, data = rng.random((8, 3, 4)), jp.Dataset.from_episodes(**oracles.random_log(rng, 21, 3, 8, 3))
+    wider, doubled = (
+        jp.solve(jp.PEVI.paper(kind(features), beta=beta), jp.Task(3, 8, 3), data).q
+        for kind, beta in ((Wider, 0.1), (Linear, 0.2))
+    )
+    assert doubled.max() > 0.2
+    assert_allclose(wider, doubled, atol=1e-4)

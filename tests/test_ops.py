@@ -1,3 +1,5 @@
+import doctest
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,6 +9,18 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 from jaxrl_pess import ops
+from jaxrl_pess._backend import packed, scatter
+
+EQUATIONS = ["ridge_gram", "ridge_factor", "ridge_solve", "whitener", "elliptical_bonus", "explained_variance"]
+EQUATIONS += ["count_bonus", "backward_induction", "greedy", "mirror_step", "sum_by", "tally"]
+
+
+@pytest.mark.parametrize("name", EQUATIONS)
+def test_the_example_in_each_docstring_runs(name):
+    names = {"jnp": jnp} | {each: getattr(ops, each) for each in ops.__all__}
+    example = doctest.DocTestParser().get_doctest(getattr(ops, name).__doc__, names, name, None, None)
+    failed, attempted = doctest.DocTestRunner().run(example)
+    assert attempted and not failed
 
 
 def test_ridge_and_bonus_match_numpy(rng, tolerance):
@@ -15,6 +29,23 @@ def test_ridge_and_bonus_match_numpy(rng, tolerance):
     factor = ops.ridge_factor(ops.ridge_gram(jnp.array(x), jnp.array(weight), 0.5))
     assert_allclose(ops.ridge_solve(factor, jnp.array(x.T @ y)), inverse @ x.T @ y, atol=tolerance)
     assert_allclose(ops.elliptical_bonus(factor, jnp.array(x)), np.sqrt(np.diag(x @ inverse @ x.T)), atol=tolerance)
+
+
+def test_the_ridge_kernels_take_a_packed_table(rng, tolerance):
+    x, weight, moment = rng.normal(size=(40, 5)), rng.random(40), rng.normal(size=5)
+    inverse = np.linalg.inv(x.T * weight @ x + 0.5 * np.eye(5))
+
+    @jax.jit
+    def regress(x, ridge):
+        table = packed.feature_table(x)
+        factor = ops.ridge_factor(ops.ridge_gram(table, jnp.array(weight), ridge))
+        assert isinstance(factor, packed.PackedFactor)
+        return ops.ridge_solve(factor, jnp.array(moment)), ops.elliptical_bonus(factor, table)
+
+    coefficients, widths = regress(x, 0.5)
+    assert_allclose(coefficients, inverse @ moment, atol=tolerance)
+    assert_allclose(widths, np.sqrt(np.diag(x @ inverse @ x.T)), atol=tolerance)
+    assert all(np.isnan(result).all() for result in regress(x[:, [0, 0, 1, 2, 3]], 1e-20))
 
 
 @pytest.mark.parametrize("n", [1e2, 1e4, 1e6, 1e7, 1e8])
@@ -46,6 +77,18 @@ def test_grouped_sums_match_bincount(rows, rng, tolerance):
         assert_allclose(sums[lane], np.bincount(group[lane], value[lane], 7), atol=tolerance)
 
 
+def test_lanes_too_many_for_one_scatter_are_split(monkeypatch, rng):
+    def tallies(group, value):
+        return jax.vmap(lambda g, v: ops.tally(g, jnp.ones_like(v), v, 7)[1])(group, value)
+
+    group, value = rng.integers(7, size=(5, 9), dtype=np.int32), rng.random((5, 9), np.float32)
+    monkeypatch.setattr(scatter, "_MOST_SLOTS", 14)
+    lowered = jax.jit(tallies).lower(group, value)
+    assert lowered.as_text().count('"stablehlo.scatter"') == 3
+    expected = [np.bincount(*lane, 7) for lane in zip(group, value, strict=True)]
+    assert_allclose(lowered.compile()(group, value), expected, rtol=1e-6)
+
+
 @pytest.mark.parametrize("shape", [(5, 1), (50, 3), (600, 40)])
 def test_greedy_breaks_ties_low_and_never_hides_a_nan(shape, rng):
     q = rng.integers(3, size=shape).astype(np.float32)
@@ -70,6 +113,8 @@ def test_mirror_step_is_multiplicative_weights(rng, tolerance):
     expected = policy * np.exp(0.7 * advantage)
     stepped = ops.mirror_step(jnp.log(jnp.array(policy)), jnp.array(advantage), 0.7)
     assert_allclose(np.exp(stepped), expected / expected.sum(), atol=tolerance)
+    logits = ops.mirror_step(jnp.log(jnp.array(policy)), jnp.array(advantage), 0.7, normalise=False)
+    assert_allclose(np.exp(logits), expected / expected.max(), atol=tolerance)
 
 
 def test_kernels_have_the_right_gradients_under_vmap(rng):
@@ -154,6 +199,8 @@ def test_a_batch_of_small_factorisations_agrees_with_numpy(rng, tolerance):
     assert_allclose(jax.vmap(ops.whitener)(jnp.asarray(grams))[:8], np.linalg.inv(factors[:8]).mT, atol=tolerance)
     solved = jax.vmap(ops.ridge_solve)(factors, jnp.asarray(right))[:8]
     assert_allclose(solved, np.linalg.solve(grams, right[..., None])[:8, :, 0], atol=tolerance)
+    widths = jax.vmap(ops.elliptical_bonus)(factors, jnp.asarray(rows))[:8]
+    assert_allclose(widths**2, np.sum(rows.mT * np.linalg.solve(grams, rows.mT), axis=1)[:8], atol=tolerance)
 
 
 def test_retried_draws_do_not_depend_on_the_rest_of_the_batch():

@@ -11,6 +11,7 @@ import jaxrl_pess as jp
 from benchmarks.jobs.base import Case, Job, Peer, real, with_numpy
 from benchmarks.peers import models, yardsticks
 from jaxrl_pess import ops
+from jaxrl_pess._backend.arrays import matmul
 
 Rng = np.random.Generator
 JOBS: dict[str, Job] = {}
@@ -160,7 +161,7 @@ def greedy(rng: Rng, B: int, S: int, A: int) -> Case:
 @job([(8, 5), (32, 20), (200, 50)])
 def backward_induction(rng: Rng, B: int, S: int, H: int) -> Case:
     def ours(chain: jax.Array, reward: jax.Array) -> jax.Array:
-        return ops.backward_induction(lambda v, r: (r + ops.arrays.matmul(chain, v), None), 0 * reward[0], reward, H)[0]
+        return ops.backward_induction(lambda v, r: (r + matmul(chain, v), None), 0 * reward[0], reward, H)[0]
 
     def peer(chain: np.ndarray, reward: np.ndarray) -> np.ndarray:
         values = 0 * reward[:, 0]

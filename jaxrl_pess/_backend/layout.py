@@ -15,6 +15,11 @@ def aligned_half(size: int) -> int:
     return (size + 2 * VECTOR) // (4 * VECTOR) * 2 * VECTOR
 
 
+def spare_rows(count: int) -> int:
+    """Return how many rows to add to `count`, so that loops and products over them run fastest."""
+    return -count % VECTOR
+
+
 def stored(x: Array) -> Array:
     """Make a CPU compute `x` in a loop of its own. Fused into its users it may be repeated, or not vectorise."""
     return _barrier.bind(x)

@@ -7,6 +7,7 @@ So each of JAX's primitives gets a twin, which differs only in how it is compile
 A twin's rules for `vmap` and derivatives are JAX's own, with twins put in place of the primitives that they call.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
@@ -19,6 +20,8 @@ from jax.interpreters import ad, batching, mlir
 from jax.lax import linalg
 from jax.sharding import PartitionSpec
 from jaxtyping import Array, Float
+
+from jaxrl_pess._backend import pivots
 
 Result = TypeVar("Result")
 
@@ -93,6 +96,9 @@ def _twin_of(original: Primitive) -> Primitive:
     def looped(*operands: Array, **params: object) -> object:
         if operands[0].ndim == 2:
             return original.bind(*operands, **params)
+        if _is_small_solve(operands, params):
+            factors, rights = (jax.lax.collapse(x, 0, -2) for x in operands)
+            return pivots.solve_lower(factors, rights, bool(params["transpose_a"])).reshape(operands[1].shape)
         return jax.lax.map(lambda matrices: looped(*matrices, **params), operands)
 
     def on_cpu(context: mlir.LoweringRuleContext, *operands: mlir.Value, **params: object) -> Any:
@@ -108,6 +114,14 @@ def _twin_of(original: Primitive) -> Primitive:
     mlir.register_lowering(twin, mlir.lower_fun(original.bind, twin.multiple_results))
     mlir.register_lowering(twin, on_cpu, platform="cpu")
     return twin
+
+
+def _is_small_solve(operands: Sequence[Array], params: dict[str, object]) -> bool:
+    """Say whether this is `solve_lower`, on a batch that is better solved all at once than by a loop."""
+    if not (params.get("left_side") and params["lower"]) or params["unit_diagonal"] or jnp.iscomplexobj(operands[0]):
+        return False
+    *batch, size, right_sides = operands[1].shape
+    return 0 < right_sides <= size and pivots.suit(math.prod(batch), size)
 
 
 def _transposed_solve(cotangent: Array, factor: Array, _: object, *, transpose_a: bool, **params: object) -> object:

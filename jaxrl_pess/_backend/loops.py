@@ -1,16 +1,23 @@
 """A `scan` that shares what all of its steps have in common."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
 import chex
 import jax
 from jaxtyping import Array
 
+Carry, Inputs, Output = TypeVar("Carry"), TypeVar("Inputs"), TypeVar("Output")
+
 
 def scan_steps(
-    step: Callable[[Any, Any], tuple[Any, Any]], carry: Any, per_step: Any, length: int, *, reverse: bool = False
-) -> tuple[Any, Any]:
+    step: Callable[[Carry, Inputs], tuple[Carry, Output]],
+    carry: Carry,
+    per_step: Inputs,
+    length: int,
+    *,
+    reverse: bool = False,
+) -> tuple[Carry, Output]:
     """Like `lax.scan`, but a leaf with a leading axis of length 1 is shared by every step, never copied."""
     leaves, structure = jax.tree.flatten(per_step)
     for leaf in leaves:
@@ -18,7 +25,7 @@ def scan_steps(
     shared = [leaf[0] if len(leaf) == 1 else None for leaf in leaves]
     scanned = [None if len(leaf) == 1 else leaf for leaf in leaves]
 
-    def body(carry: Any, sliced: list[Any]) -> tuple[Any, Any]:
+    def body(carry: Carry, sliced: list[Array | None]) -> tuple[Carry, Output]:
         return step(carry, structure.unflatten([b if a is None else a for a, b in zip(shared, sliced, strict=True)]))
 
     if jax.sharding.get_abstract_mesh().manual_axes:
@@ -28,7 +35,7 @@ def scan_steps(
     return jax.lax.scan(body, carry, scanned, length=length, reverse=reverse)
 
 
-def _vary_like(start: Array, result: Any) -> Array:
+def _vary_like(start: Array, result: jax.ShapeDtypeStruct) -> Array:
     """Under `shard_map` a loop's carry must start out varying over the same devices as its result."""
     missing = result.manual_axis_type.varying - jax.typeof(start).manual_axis_type.varying
     return jax.lax.pcast(start, tuple(missing), to="varying") if missing else start

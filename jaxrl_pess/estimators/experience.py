@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxrl_pess._backend.arrays import matmul, safe_divide
+from jaxrl_pess._backend.arrays import lookup, matmul, safe_divide
 from jaxrl_pess._backend.layout import stored
 from jaxrl_pess._backend.types import Scalar
 from jaxrl_pess.core.dataset import Dataset
@@ -22,7 +22,7 @@ from jaxrl_pess.core.status import InputError
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.estimators.pairs import pair_index
 from jaxrl_pess.estimators.row_blocks import Block, Blocks
-from jaxrl_pess.ops.tally import least_by, spread_by, sum_by, tally
+from jaxrl_pess.ops.tally import least_by, sum_by, tally
 
 _MOST_POOLED_CELLS = 2**22
 # A product visits about this many cells in the time that a scatter takes for one row.
@@ -121,7 +121,7 @@ class Listed(Experience):
 
     def _targets(self, rows: Block, values: Array, ended: Scalar) -> Array:
         with_end = jnp.pad(values, (0, int(self.can_end)), constant_values=ended)
-        return stored(rows.reward + spread_by(rows.successor, with_end))
+        return stored(rows.reward + lookup(with_end, rows.successor))
 
 
 class Counts(Experience):

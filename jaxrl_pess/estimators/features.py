@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxrl_pess._backend.arrays import matmul, safe_divide, safe_sqrt
+from jaxrl_pess._backend.types import Scalar
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.module import Module, as_pytree, field, replace
 from jaxrl_pess.core.row_checks import CONSTANT_WITHIN
@@ -27,8 +28,8 @@ class StateFeatures(Module):
     To write your own map of it, subclass this and override `transform`.
     """
 
-    centre: Any = field(default=0.0, kw_only=True)
-    scale: Any = field(default=1.0, kw_only=True)
+    centre: Scalar = field(default=0.0, kw_only=True)
+    scale: Scalar = field(default=1.0, kw_only=True)
 
     def transform(self, x: Float[Array, " dim"]) -> Float[Array, " d"]:
         return x
@@ -48,7 +49,7 @@ class StateFeatures(Module):
 class NetworkFeatures(StateFeatures):
     """Any function of the standardised state, such as a network. If it is a pytree, gradients reach its arrays."""
 
-    network: Any
+    network: Callable[[Array], Array]
 
     def __init__(self, network: Callable[[Array], Array]) -> None:
         self.network = as_pytree(network)
@@ -92,9 +93,9 @@ class FourierFeatures(StateFeatures):
 
     key: Array
     count: int = field(static=True)
-    lengthscale: Any
+    lengthscale: Scalar | None
 
-    def __init__(self, key: Array, count: int = 128, lengthscale: Any = None) -> None:
+    def __init__(self, key: Array, count: int = 128, lengthscale: Scalar | None = None) -> None:
         self.key, self.count = key, inputs.as_count("count", count)
         self.lengthscale = None if lengthscale is None else inputs.as_positive("lengthscale", lengthscale)
         _check_count(self.count)

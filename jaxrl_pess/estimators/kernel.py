@@ -1,29 +1,31 @@
 """Kernel ridge regression (Jin et al., Eqs. 4.16 to 4.19), exact or through Nyström features."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, ScalarLike
+from jaxtyping import Array, Float
 
 from jaxrl_pess._backend.arrays import matmul, safe_divide, safe_sqrt
 from jaxrl_pess._backend.blocks import map_blocks
-from jaxrl_pess._backend.layout import VECTOR
+from jaxrl_pess._backend.layout import spare_rows
+from jaxrl_pess._backend.packed import feature_table
+from jaxrl_pess._backend.types import Flags, Scalar
 from jaxrl_pess.core import inputs as given
-from jaxrl_pess.core.module import field
+from jaxrl_pess.core.module import assemble, field
 from jaxrl_pess.core.status import InputError, Status, first_cause, require
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.estimators import nystrom
 from jaxrl_pess.estimators.base import FeatureEstimator, Features
 from jaxrl_pess.estimators.features import StateFeatures
 from jaxrl_pess.estimators.kernels import RBF, KernelFunction, SameAction
-from jaxrl_pess.estimators.linear import on_table
+from jaxrl_pess.estimators.linear import Linear
 from jaxrl_pess.estimators.pairs import pair_index
 from jaxrl_pess.estimators.protocol import Logged
 from jaxrl_pess.ops.bonus import explained_variance
 from jaxrl_pess.ops.ridge import whitener
 
-# Default algorithms solve exactly up to the first size; the paper's door never approximates, and stops at the second.
+# Default algorithms solve exactly up to the first size; `.paper` never approximates, and stops at the second.
 _EXACT_POINTS, _MOST_POINTS = 2048, 8192
 _MOST_CROSS_ENTRIES = 2**29
 # Padding counts this much, which is nothing in either precision.
@@ -38,7 +40,7 @@ class _KernelFactor(NamedTuple):
     whitener: Float[Array, "n n"]
     """Of K + ridge·diag(1 / count). Weights stand for repeats, so duplicates are harmless."""
     is_definite: Array
-    ridge: ScalarLike
+    ridge: Scalar
 
 
 class Kernel(FeatureEstimator):
@@ -70,7 +72,7 @@ class Kernel(FeatureEstimator):
             return jnp.append(self.features(state), action)
         return super().embed(state, action, num_actions)
 
-    def prepare(self, task: Task, logged: Logged) -> tuple[FeatureEstimator, Any]:
+    def prepare(self, task: Task, logged: Logged) -> tuple[FeatureEstimator, Flags]:
         """Choose the route. With few pairs, the exact one is linear regression on a square root of the kernel."""
         prepared, status = super().prepare(task, logged)
         if task.is_continuous:
@@ -92,17 +94,18 @@ class Kernel(FeatureEstimator):
             )
         if not task.is_continuous and points == asked <= _EXACT_POINTS:
             roots, flags = nystrom.kernel_roots(kernel, prepared.features)
-            return on_table(roots.root), status | flags
-        return _Exact(prepared.features, kernel, None if task.is_continuous else points), status
+            return assemble(Linear, features=feature_table(roots.root)), status | flags
+        support = None if task.is_continuous else points
+        return assemble(_Exact, features=prepared.features, kernel=kernel, rank=None, support=support), status
 
-    def factorise(self, inputs: Array, count: Array, ridge: ScalarLike) -> _KernelFactor:
+    def factorise(self, inputs: Array, count: Array, ridge: Scalar) -> _KernelFactor:
         index = None if self.support in (None, len(count)) else jax.lax.top_k(count, self.support or 0)[1]
         points, count = (x if index is None else x[index] for x in (inputs, count))
-        spare = -len(points) % VECTOR
+        spare = spare_rows(len(points))
         points, count = jnp.pad(points, ((0, spare), (0, 0)), mode="edge"), jnp.pad(count, (0, spare))
         noise, diagonal = ridge / jnp.where(count > 0, count, _NO_WEIGHT), jnp.arange(len(points))
         inverse = whitener(self.kernel.gram(points, points).at[diagonal, diagonal].add(noise))
-        # No pivot is below its noise unless the kernel is indefinite.
+        # No pivot is below its noise, give or take 10% for rounding, unless the kernel is indefinite.
         return _KernelFactor(index, points, count, inverse, jnp.all(jnp.diag(inverse) ** 2 * noise <= 1.1), ridge)
 
     def solve(self, factor: _KernelFactor, inputs: Array, total: Array) -> Array:
@@ -127,14 +130,14 @@ class Kernel(FeatureEstimator):
         left = jnp.where(variance - explained < -1e-2 * jnp.abs(variance), jnp.nan, variance - explained)
         return basis, safe_sqrt(left / factor.ridge)
 
-    def effective_dimension(self, factor: _KernelFactor, inputs: Array, count: Array, ridge: ScalarLike) -> Array:
+    def effective_dimension(self, factor: _KernelFactor, inputs: Array, count: Array, ridge: Scalar) -> Array:
         left = ridge * safe_divide(jnp.sum(factor.whitener**2, axis=1), factor.weight)
         return jnp.sum(jnp.where(factor.weight > 0, 1 - left, 0))
 
     def variance(self, inputs: Array) -> Array:
         return jax.vmap(self.kernel)(inputs, inputs).astype(float)
 
-    def status(self, factor: _KernelFactor, width: Array) -> Any:
+    def status(self, factor: _KernelFactor, width: Array) -> Flags:
         # The Gram matrix's norm is at most its trace, and rounding perturbs it by about epsilon times that.
         rounding = jnp.finfo(width.dtype).eps * jnp.sum(factor.weight * jnp.abs(self.variance(factor.points)))
         is_definite = factor.is_definite & jnp.all(width >= 0)
@@ -144,6 +147,3 @@ class Kernel(FeatureEstimator):
 
 class _Exact(Kernel):
     """A prepared `Kernel`, which keeps at most `support` inputs of a table."""
-
-    def __init__(self, features: Any, kernel: KernelFunction, support: int | None) -> None:
-        self.features, self.kernel, self.rank, self.support = features, kernel, None, support

@@ -2,22 +2,19 @@
 
 import abc
 import math
-from typing import Any, Self
+from typing import Self
 
 import chex
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxrl_pess._backend.arrays import matmul, safe_sqrt
-from jaxrl_pess._backend.layout import in_order, stored
+from jaxrl_pess._backend.pairwise import pairwise, squared_distance
+from jaxrl_pess._backend.types import Scalar
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.module import Module, field, replace
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.estimators.features import moments
-
-# Up to this many coordinates, a distance is summed term by term: exact, and fused with what follows.
-_UNROLLED = 16
 
 
 class KernelFunction(Module):
@@ -27,10 +24,7 @@ class KernelFunction(Module):
     def __call__(self, x: Float[Array, " d"], y: Float[Array, " d"]) -> Float[Array, ""]: ...
 
     def gram(self, left: Float[Array, "n d"], right: Float[Array, "m d"]) -> Float[Array, "n m"]:
-        # With each coordinate's values side by side, its terms vectorise across inputs.
-        pairwise = jax.vmap(jax.vmap(self, (None, 1)), (0, None))
-        # Fused into a product, the kernel would be interpreted one operation at a time.
-        return stored(pairwise(stored(left), _by_coordinate(right)).astype(float))
+        return pairwise(self, left, right)
 
     @property
     def is_normalised(self) -> bool:
@@ -42,15 +36,10 @@ class KernelFunction(Module):
         return self
 
 
-def _by_coordinate(rows: Float[Array, "n d"]) -> Float[Array, "d n"]:
-    """Transpose by a product, which no compiler fuses into the kernel. A plain transpose would make it run scalar."""
-    return in_order(matmul(jnp.eye(rows.shape[1]), rows.T) if rows.shape[1] <= _UNROLLED and len(rows) > 1 else rows.T)
-
-
 class _Radial(KernelFunction):
-    lengthscale: Any = None
+    lengthscale: Scalar | None = None
 
-    def __init__(self, lengthscale: Any = None) -> None:
+    def __init__(self, lengthscale: Scalar | None = None) -> None:
         self.lengthscale = None if lengthscale is None else inputs.as_positive("lengthscale", lengthscale)
 
     @property
@@ -68,10 +57,7 @@ class _Radial(KernelFunction):
         if self.lengthscale is None:
             raise InputError("This kernel gets its lengthscale from a log. To call it directly, give one.")
         chex.assert_equal_shape([x, y])
-        x, y = x / self.lengthscale, y / self.lengthscale
-        if len(x) > _UNROLLED:
-            return jnp.sum((x - y) ** 2)
-        return sum(((x[i] - y[i]) ** 2 for i in range(1, len(x))), (x[0] - y[0]) ** 2)
+        return squared_distance(x / self.lengthscale, y / self.lengthscale)
 
 
 class RBF(_Radial):
@@ -86,7 +72,7 @@ class Matern(_Radial):
 
     smoothness: float = field(static=True, default=2.5)
 
-    def __init__(self, lengthscale: Any = None, smoothness: float = 2.5) -> None:
+    def __init__(self, lengthscale: Scalar | None = None, smoothness: float = 2.5) -> None:
         if smoothness not in (0.5, 1.5, 2.5):
             raise InputError(f"smoothness is {smoothness}; choose 0.5, 1.5 or 2.5, or use RBF for the limit.")
         super().__init__(lengthscale)
@@ -108,9 +94,9 @@ class PolynomialKernel(KernelFunction):
     """(x · y + offset) ** degree."""
 
     degree: int = field(static=True)
-    offset: Any
+    offset: Scalar
 
-    def __init__(self, degree: int = 2, offset: Any = 1.0) -> None:
+    def __init__(self, degree: int = 2, offset: Scalar = 1.0) -> None:
         self.degree, self.offset = inputs.as_count("degree", degree), inputs.as_scalar("offset", offset)
 
     def __call__(self, x: Array, y: Array) -> Array:

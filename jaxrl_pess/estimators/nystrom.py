@@ -1,15 +1,16 @@
 """Features whose inner products reproduce a kernel: exactly on a table, or approximately from landmarks."""
 
-from typing import Any
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, ScalarLike
+from jaxtyping import Array, Float
 
 from jaxrl_pess._backend.arrays import matmul, safe_divide
 from jaxrl_pess._backend.blocks import map_blocks
 from jaxrl_pess._backend.loops import scan_steps
-from jaxrl_pess.core.module import Module
+from jaxrl_pess._backend.types import Flags, Scalar
+from jaxrl_pess.core.module import Module, assemble
 from jaxrl_pess.core.solution import Route
 from jaxrl_pess.core.status import InputError, Status, require
 from jaxrl_pess.core.task import Task
@@ -41,7 +42,7 @@ class _OfState(StateFeatures):
 
 
 class _OfPair(Module):
-    inner: Any
+    inner: Callable[[Array, Array], Array]
     landmarks: Landmarks
 
     def __call__(self, state: Array, action: Array) -> Array:
@@ -51,9 +52,6 @@ class _OfPair(Module):
 class _Nystrom(Linear):
     """A prepared linear estimator on Nyström features."""
 
-    def __init__(self, features: Any) -> None:
-        self.features = features
-
     @property
     def route(self) -> Route:
         return "nystrom"
@@ -62,20 +60,20 @@ class _Nystrom(Linear):
 class _NormalisedNystrom(_Nystrom):
     """For a kernel with k(x, x) = 1. Far from the landmarks the features fade, and so does the width, but not doubt."""
 
-    def unexplained(self, inputs: Array, width: Array, ridge: ScalarLike) -> Array:
+    def unexplained(self, inputs: Array, width: Array, ridge: Scalar) -> Array:
         return 1 - jnp.minimum(self.variance(inputs), 1) * (1 - super().unexplained(inputs, width, ridge))
 
 
 def approximate(
-    features: Any,
+    features: Array | StateFeatures | Callable[[Array, Array], Array],
     kernel: KernelFunction,
     seen: Float[Array, "n d"],
     weight: Float[Array, " n"],
     rank: int | None,
     task: Task,
-) -> tuple[Linear, Any]:
+) -> tuple[Linear, Flags]:
     """Return a linear estimator that projects the kernel onto landmarks spread over the logged inputs."""
-    by_state = task.is_continuous and isinstance(kernel, SameAction)
+    by_state = isinstance(features, StateFeatures)
     rows = len(seen) * (1 if by_state else task.num_actions) if task.is_continuous else task.num_pairs
     rank = rank or max(min(_RANK, _FEATURE_BUDGET // rows), _LEAST_RANK)
     if rank > _MOST_RANK:
@@ -86,9 +84,10 @@ def approximate(
     roots, status = kernel_roots(kernel, points)
     landmarks = Landmarks(kernel, points, roots.whitener)
     kind = _NormalisedNystrom if kernel.is_normalised else _Nystrom
-    if not task.is_continuous:
-        return kind(map_blocks(jax.vmap(landmarks), features)), status
-    return kind(_OfState(features, landmarks) if by_state else _OfPair(features, landmarks)), status
+    if not callable(features):
+        return assemble(kind, features=map_blocks(jax.vmap(landmarks), features)), status
+    mapped = _OfState(features, landmarks) if isinstance(features, StateFeatures) else _OfPair(features, landmarks)
+    return assemble(kind, features=mapped), status
 
 
 def spread_rows(rows: Float[Array, "n d"], weight: Float[Array, " n"], count: int) -> Float[Array, "count d"]:
@@ -99,7 +98,7 @@ def spread_rows(rows: Float[Array, "n d"], weight: Float[Array, " n"], count: in
 
 def greedy_landmarks(
     kernel: KernelFunction, candidates: Float[Array, "n d"], rank: int
-) -> tuple[Landmarks, Array, Any]:
+) -> tuple[Landmarks, Array, Flags]:
     """Choose each landmark where the others explain least (pivoted Cholesky).
 
     Returns the feature map, the largest share of a candidate's variance that it misses, and the status.
@@ -110,6 +109,7 @@ def greedy_landmarks(
         factor, left = carry
         index = left.argmax()
         column = kernel.gram(candidates[index][None], candidates)[0] - matmul(factor[:, index], factor)
+        # What is left below this share is rounding, and would be blown up.
         column *= jnp.where(left[index] > 1e-6 * variance[index], jax.lax.rsqrt(left[index]), 0)
         return (factor.at[row].set(column), (left - column**2).at[index].set(0)), index
 
@@ -118,7 +118,7 @@ def greedy_landmarks(
     return Landmarks(kernel, candidates[chosen], roots.whitener), safe_divide(left, variance).max(), status
 
 
-def kernel_roots(kernel: KernelFunction, points: Float[Array, "n d"]) -> tuple[Roots, Any]:
+def kernel_roots(kernel: KernelFunction, points: Float[Array, "n d"]) -> tuple[Roots, Flags]:
     """Return the roots of the kernel's matrix on these points, and its status."""
     gram = kernel.gram(points, points)
     roots = psd_roots(gram)

@@ -1,50 +1,60 @@
 """Loops over the steps of an episode, and the greedy choice that closes each backup."""
 
 from collections.abc import Callable
-from typing import Any
 
 import chex
-import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Integer
 
-from jaxrl_pess._backend.arrays import lookup, max_along, min_along
-from jaxrl_pess._backend.layout import stored
-from jaxrl_pess._backend.loops import scan_steps
+from jaxrl_pess._backend.arrays import lookup
+from jaxrl_pess._backend.loops import Carry, Inputs, Output, scan_steps
+from jaxrl_pess._backend.search import max_and_argmax
 
 
 def backward_induction(
-    backup: Callable[[Any, Any], tuple[Any, Any]], final_values: Any, per_step: Any, horizon: int
-) -> tuple[Any, Any]:
-    """Run `values, output = backup(next_values, step_inputs)` from step H − 1 down to 0 (Jin et al., Algorithm 1).
+    backup: Callable[[Carry, Inputs], tuple[Carry, Output]], final_values: Carry, per_step: Inputs, horizon: int
+) -> tuple[Carry, Output]:
+    """Run a backup from the last step down to the first (Jin et al., Algorithm 1).
 
-    Each leaf of `per_step` has a leading axis of length H, or of length 1 if all steps share it.
-    Returns the values at step 0 and the outputs stacked in step order.
+        Vₕ, outputₕ = backup(Vₕ₊₁, per_stepₕ),  for h = H − 1, …, 0
+
+    Args:
+        backup: From the next step's values and this step's inputs, to this step's values and any output.
+        final_values: The values after the last step: any pytree.
+        per_step: A pytree. Each leaf has a leading axis of length H, or of length 1 if all steps share it.
+        horizon: H.
+
+    Returns:
+        V₀, and the outputs stacked in step order.
+
+    Examples:
+        >>> def backup(next_value, reward):
+        ...     return reward + 0.5 * next_value, next_value
+        >>> value, next_values = backward_induction(backup, 0.0, jnp.array([1.0, 2.0, 4.0]), horizon=3)
+        >>> float(value), next_values.tolist()
+        (3.0, [4.0, 4.0, 0.0])
     """
     return scan_steps(backup, final_values, per_step, horizon, reverse=True)
 
 
-@jax.custom_jvp
 def greedy(q: Float[Array, "S A"]) -> tuple[Float[Array, " S"], Int[Array, " S"]]:
-    """Return each state's largest value and the lowest action that attains it. A NaN makes the value +inf."""
+    """Choose each state's best action.
+
+        V(s) = maxₐ Q(s, a),  π(s) = argmaxₐ Q(s, a)
+
+    Args:
+        q: [S, A].
+
+    Returns:
+        V, which is +inf for a state with a NaN; and π, with ties to the lowest action. V's derivative is Q's at π.
+
+    Examples:
+        >>> values, actions = greedy(jnp.array([[1.0, 3.0], [2.0, 2.0]]))
+        >>> values.tolist(), actions.tolist()
+        ([3.0, 2.0], [1, 0])
+    """
     chex.assert_rank(q, 2)
-    # With actions as the outer axis, both reductions vectorise across states. `argmax` does not.
-    by_action, actions = stored(q.T), jnp.arange(q.shape[1], dtype=jnp.int32)[:, None]
-    # Some CPU reductions would skip a NaN.
-    best = stored(max_along(jnp.where(jnp.isnan(by_action), jnp.inf, by_action), 0))
-    # The compiler may recompute q with other rounding, so that nothing equals `best`: take the nearest. A gap's bits
-    # sort as it does, and its lowest ones carry the action.
-    gap = jnp.abs(best[None] - by_action).astype(jnp.float32).view(jnp.int32)
-    mask = (1 << (len(actions) - 1).bit_length()) - 1
-    return best, min_along(gap & ~mask | actions, 0) & mask
-
-
-@greedy.defjvp
-def _greedy_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Any, Any]:
-    """The derivative of `max` divides by the number of entries equal to it, which recomputing them can round to 0."""
-    best, action = greedy(*primals)
-    return (best, action), (value_of(tangents[0], action), np.zeros(len(best), jax.dtypes.float0))
+    return max_and_argmax(q)
 
 
 def greedy_among(

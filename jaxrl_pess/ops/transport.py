@@ -10,6 +10,7 @@ from jaxrl_pess.ops.induction import greedy
 
 # Comparing every two outcomes beats a sort up to this many.
 _FEW_OUTCOMES = 96
+# The price is sought over this many doublings, and found to within 3% before the last step.
 _OCTAVES, _BISECTIONS = 40.0, 10
 
 

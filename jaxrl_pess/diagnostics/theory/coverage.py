@@ -6,6 +6,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from jaxrl_pess._backend import linalg
 from jaxrl_pess._backend.arrays import safe_divide
+from jaxrl_pess._backend.packed import feature_table, in_full
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.folds import split_folds
@@ -75,6 +76,11 @@ def feature_rows(features: ArrayLike, shape: tuple[int, ...]) -> Float[Array, "S
     return jnp.asarray(inputs.as_shape("features", table, (*shape, table.shape[-1]))).reshape(-1, table.shape[-1])
 
 
+def second_moments(table: Float[Array, "pairs d"], weight: Float[Array, " pairs"]) -> Float[Array, "d d"]:
+    """Return Σ weight·φφᵀ. With few features, a whole batch of weights takes one product."""
+    return in_full(ridge_gram(feature_table(table), weight, 0.0))
+
+
 def _moments(table: Float[Array, "pairs d"], mass: Float[Array, "H S A"]) -> Float[Array, "H d d"]:
     """Return each step's Σ mass·φφᵀ."""
-    return jax.vmap(lambda weight: ridge_gram(table, weight.ravel(), 0.0))(mass)
+    return jax.vmap(lambda weight: second_moments(table, weight.ravel()))(mass)

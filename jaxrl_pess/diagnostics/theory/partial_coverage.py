@@ -21,7 +21,7 @@ from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.planning import occupancy
 from jaxrl_pess.core.policy import Policy
 from jaxrl_pess.core.status import InputError
-from jaxrl_pess.diagnostics.theory.coverage import feature_rows
+from jaxrl_pess.diagnostics.theory.coverage import feature_rows, second_moments
 from jaxrl_pess.diagnostics.theory.decomposition import discounted
 from jaxrl_pess.models import ModelClass, Regulator
 from jaxrl_pess.models.continuous.shift_set import gaussian_l1
@@ -69,7 +69,7 @@ def relative_condition_number(
             rows = jnp.asarray(features, float).at[state, action].get(mode="fill").reshape(len(weight), -1)
         else:
             rows = feature_rows(features, np.shape(distribution))
-        return ridge_gram(rows, weight, 0.0)
+        return ridge_gram(rows, weight, 0.0) if isinstance(distribution, Dataset) else second_moments(rows, weight)
 
     return 1 / largest_multiple(covariance(offline), covariance(comparator))
 

@@ -4,8 +4,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Integer, UInt32
 
 from jaxrl_pess._backend.arrays import lookup
-from jaxrl_pess._backend.lanes import from_lanes
-from jaxrl_pess._backend.loops import scan_steps
+from jaxrl_pess._backend.search import count_below
 
 _TOTAL_MASS = 2**31
 
@@ -43,7 +42,6 @@ def _build(probabilities: Array) -> Array:
     mass = jnp.pad(_integer_mass(probabilities), (0, width - len(probabilities)))
     deficit, surplus = capacity - jnp.minimum(mass, capacity), jnp.maximum(mass, capacity) - capacity
     deficit_end, surplus_end = jnp.cumsum(deficit, dtype=jnp.uint32), jnp.cumsum(surplus, dtype=jnp.uint32)
-    count_below = from_lanes(_count_below)
 
     # A donor pays its last deficit in full, and what it overpays becomes a deficit of its own.
     overpaid = lookup(deficit_end, count_below(deficit_end, surplus_end)) - surplus_end
@@ -51,18 +49,6 @@ def _build(probabilities: Array) -> Array:
     donor = count_below(surplus_end, jnp.where(surplus > 0, surplus_end, deficit_end - deficit) + 1)
     alias = jnp.where(missing > 0, donor, jnp.arange(width, dtype=jnp.uint32))
     return (capacity - missing) * (2 * width) | alias
-
-
-def _count_below(ends: UInt32[Array, "lanes width"], limits: UInt32[Array, "lanes width"]) -> Array:
-    """Count the entries of each sorted row, bar its last, that are below each limit. The width is a power of two."""
-    last = jnp.uint32(ends.shape[1] - 1)
-
-    def bisect(at: Array, step: Array) -> tuple[Array, None]:
-        return at + jnp.where(lookup(ends.ravel(), at + step - 1) < limits.ravel(), step, 0), None
-
-    steps = 1 << jnp.arange((ends.shape[1] - 1).bit_length(), dtype=jnp.uint32)
-    found, _ = scan_steps(bisect, jnp.arange(ends.size, dtype=jnp.uint32) & ~last, steps, len(steps), reverse=True)
-    return (found & last).reshape(ends.shape)
 
 
 def _integer_mass(probabilities: Array) -> Array:

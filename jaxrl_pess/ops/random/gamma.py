@@ -4,7 +4,6 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxrl_pess._backend.layout import stored
 from jaxrl_pess.ops.random.rejection import padded, redraw, uniforms
 
 
@@ -14,7 +13,7 @@ def log_gamma(key: Array, concentration: Float[Array, "*shape"]) -> Float[Array,
     This is Marsaglia and Tsang's rejection method. `jax.random.gamma` loops for each number. Here all get a first
     proposal at once, which vectorises, and the 2% that are rejected are retried by themselves.
     """
-    alpha, seed = stored(padded(jax.lax.stop_gradient(concentration))), jax.random.bits(key, (2, 2), jnp.uint32)
+    alpha, seed = padded(jax.lax.stop_gradient(concentration)), jax.random.bits(key, (2, 2), jnp.uint32)
     drawn = redraw(_propose, seed, _propose(alpha, *uniforms(seed, len(alpha), alpha.dtype)), alpha)
     return drawn[: concentration.size].reshape(concentration.shape)
 
