@@ -37,6 +37,7 @@ def test_one_row_episodes_all_count():
     assert jp.solve(jp.PlugIn(), jp.Task(1, 1, 2), data).q.ravel().tolist() == [0.5, 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", [*DEFAULTS, jp.PEVI.paper(beta=0.1)])
 def test_padding_is_not_counted(algorithm):
     logs, task = (
@@ -60,6 +61,7 @@ def test_a_million_states_need_no_transition_table():
     assert jp.solve(jp.PlugIn(), jp.Task(2, 10**6, 4), data).value == 1
 
 
+@pytest.mark.slow
 def test_counts_beyond_float32s_integers():
     rows = 2**24 + 2**22
     zeros, reward = np.zeros(rows, np.int8), (np.arange(rows) >= 2**24).astype(np.float32)
@@ -82,6 +84,7 @@ def test_a_state_with_no_data_is_worth_the_least_and_gets_no_advice(algorithm):
     assert solution.policy.or_else(np.full((2, 2), 0.5)).table[0].tolist() == [[0, 1], [0.5, 0.5]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", [jp.PSPO(), jp.CPPO(epochs=2), jp.RobustValueIteration()])
 def test_model_based_defaults_are_pessimistic_in_any_unit(algorithm):
     def solved(scale, rows):

@@ -27,9 +27,9 @@ def test_binomial_draws_have_their_distribution(tolerance):
 @pytest.mark.parametrize(
     ("noise", "way", "pooled"),
     [
-        (None, "direct", False),
-        (jp.Bernoulli(), "direct", True),
-        (jp.Bernoulli(), "streamed", False),
+        pytest.param(None, "direct", False, marks=pytest.mark.slow),
+        pytest.param(jp.Bernoulli(), "direct", True, marks=pytest.mark.slow),
+        pytest.param(jp.Bernoulli(), "streamed", False, marks=pytest.mark.slow),
         (jp.Gaussian(), None, True),
     ],
 )
@@ -52,6 +52,7 @@ def test_counts_have_the_distribution_of_episodes(noise, way, pooled, rng, monke
         assert stats.ks_2samp(counted.round(3), logged.round(3)).pvalue > 1e-3
 
 
+@pytest.mark.slow
 def test_a_billion_episodes_follow_the_occupancy():
     mdp = jp.envs.river_swim(horizon=8)
     logger = jp.envs.epsilon_optimal(mdp, 0.5)

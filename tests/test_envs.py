@@ -11,6 +11,7 @@ import jaxrl_pess as jp
 from jaxrl_pess.cli.main import app
 
 
+@pytest.mark.slow
 def test_icu_sepsis_has_its_published_values():
     mdp, clinicians = jp.envs.icu_sepsis(horizon=200)
     values = jp.evaluate(mdp, jp.envs.uniform(mdp)), jp.evaluate(mdp, clinicians), jp.plan(mdp).value
@@ -88,6 +89,7 @@ def test_plug_in_falls_for_spurious_correlation_and_pevi_does_not():
     assert pevi.mean() < 0.02 and plug_in.mean() > 0.48
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("draw", "dimension", "logged", "sampled"),
     [

@@ -22,7 +22,16 @@ def random_problem(key, discount=1.0):
     return mdp, features, jp.collect(log_key, mdp, jp.envs.epsilon_optimal(mdp, 0.8), 150)
 
 
-@pytest.mark.parametrize("algorithm", [jp.PEVI(), jp.PEVI.paper(beta=0.3), jp.PlugIn(), jp.BehaviourCloning()])
+@pytest.mark.parametrize(
+    "algorithm",
+    [
+        jp.PEVI(),
+        *(
+            pytest.param(x, marks=pytest.mark.slow)
+            for x in (jp.PEVI.paper(beta=0.3), jp.PlugIn(), jp.BehaviourCloning())
+        ),
+    ],
+)
 def test_the_decomposition_sums_to_the_suboptimality(algorithm):
     def trial(key):
         mdp, _, data = random_problem(key, discount=0.9)
@@ -43,6 +52,7 @@ def test_the_evaluation_error_matches_its_definition(rng):
     assert_allclose(diagnostics.evaluation_error(mdp, solution), backup - solution.q, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("estimator", [lambda _: Table(), Linear, lambda features: Kernel(RBF(1), features)])
 def test_lemma_5_1_and_theorem_4_2_hold_whenever_the_quantifier_is_valid(estimator):
     def trial(key, beta):
@@ -85,6 +95,7 @@ def test_count_penalties_match_their_formulas(rng):
         jp.solve(algorithm, jp.Task(1, 2, 2), jp.Dataset.from_episodes(**log))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("penalty", [Hoeffding(), Bernstein()])
 def test_count_penalties_are_valid_on_adaptive_logs(penalty):
     mdp = jp.MDP(np.full((2, 2, 2), 0.5), [[0.9, 0.6], [0.5, 0.8]], [0.5, 0.5], 2, noise=jp.Bernoulli())
@@ -104,6 +115,7 @@ def test_count_penalties_are_valid_on_adaptive_logs(penalty):
     assert abs(optimal[:, :501].mean() - 0.5) < 0.01 and optimal[:, 501:].mean() > 0.7
 
 
+@pytest.mark.slow
 def test_the_gambler_figures_are_reproduced():
     mdp = jp.envs.gambler()
     assert_allclose(jp.plan(mdp).v[0, [1, 10]], [0.01057309, 0.15046039], rtol=2e-5)
@@ -116,6 +128,7 @@ def test_the_gambler_figures_are_reproduced():
     assert abs(gaps.mean() - 0.029) < 0.001 + 2 * gaps.std() / 8**0.5
 
 
+@pytest.mark.slow
 def test_the_closed_forms_of_the_hard_instance(rng):
     (mdp, features), pulls = jp.envs.hard_instance(0.4, 0.7, actions=4, horizon=5), [9, 20, 3, 0]
     policy = rng.dirichlet(np.ones(4), (5, 3))
@@ -130,6 +143,7 @@ def test_the_closed_forms_of_the_hard_instance(rng):
     assert_allclose(diagnostics.pessimism_bound(mdp, solution), 6 * expected, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_refined_algorithm_is_valid_and_within_its_bound():
     mdp, _ = jp.envs.hard_instance(0.7, 0.5, horizon=4)
 
@@ -146,6 +160,7 @@ def test_the_refined_algorithm_is_valid_and_within_its_bound():
     assert jp.solve(jp.RefinedPEVI(), other.task, data).status == jp.Status.WRONG_PROBLEM
 
 
+@pytest.mark.slow
 def test_coverage_conditions_match_generalised_eigenvalues():
     mdp, features, data = random_problem(jax.random.key(3))
     counts, features = diagnostics.log_counts(mdp.task, data), np.asarray(features, float)
