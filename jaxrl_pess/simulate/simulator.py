@@ -91,7 +91,7 @@ def _simulate(key: Array, simulator: Simulator, policy: ContinuousPolicy, episod
         next_state, reward, ended = simulator.step(step_key, state, action)
         reward = jnp.where(inputs.is_distribution(chances.sum(), chances.min()), reward, jnp.nan)
         row = [jnp.where(running, x, jnp.zeros_like(x)) for x in (state, action, reward, next_state, ended)]
-        return (next_state, running & ~ended), (row, running)
+        return (next_state, running & jnp.logical_not(ended)), (row, running)
 
     def episode(number: Array) -> Dataset:
         keys = jax.random.split(jax.random.fold_in(key, number), horizon + 1)
