@@ -5,7 +5,7 @@ as `visitation` gives, or a log, which stands for its rows and also serves for c
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -114,11 +114,10 @@ def _rows(distribution: Distribution) -> tuple[Array, Array, Array]:
     return state, action, table.ravel()
 
 
-def _distances(truth: MDP | Regulator, rival: object, state: Array, action: Array) -> Array:
+def _distances(truth: MDP | Regulator, rival: Any, state: Array, action: Array) -> Array:
     """Return the L1 distance between the two models' laws at these pairs."""
-    if isinstance(truth, MDP) and isinstance(rival, MDP):
+    if isinstance(truth, MDP):
         distances = jnp.abs(truth.transitions - rival.transitions).sum(axis=-1)[state, action]
         return jnp.where(distances < _SAME_LAW, 0, distances)
-    assert isinstance(truth, Regulator) and isinstance(rival, Regulator)
     shifts = jax.vmap(truth.mean)(state, action) - jax.vmap(rival.mean)(state, action)
     return gaussian_l1(jnp.linalg.norm(shifts, axis=1) / truth.noise)
