@@ -1,6 +1,7 @@
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +11,8 @@ from conftest import QUICK
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxrl_pess as jp
-from jaxrl_pess._batch.lapack import one_matrix_at_a_time
+from jaxrl_pess._batch.chunks import chunk_size
+from jaxrl_pess._batch.plain import one_by_one, separate
 from jaxrl_pess._batch.staging import split
 
 TABLE = np.arange(12.0).reshape(4, 3)
@@ -28,6 +30,45 @@ def test_batch_equals_vmap(count, chunk, rng, tolerance):
     for name in theirs:
         assert (ours[name].shape, ours[name].dtype) == (theirs[name].shape, theirs[name].dtype)
         assert_allclose(ours[name], theirs[name], atol=tolerance)
+
+
+RIVER = jp.envs.river_swim(horizon=4)
+
+
+def trial(key, algorithm):
+    data = jp.collect(key, RIVER, np.full((6, 2), 0.5), 20)
+    solution = jp.solve(algorithm, RIVER.task, data)
+    return data.next_state, solution.value, jp.evaluate(RIVER, solution.policy)
+
+
+def test_the_runtime_equals_a_plain_loop():
+    arguments, batched = (jp.keys(0, 11), jp.PEVI()), jp.batch(trial, (0, None), chunk=4)
+    logs, *values = one_by_one(trial, *separate((0, None), arguments, {}))
+    for form in (batched, jax.jit(batched)):
+        found = form(*arguments)
+        assert_array_equal(found[0], logs)
+        assert_allclose(found[1:], values, rtol=1e-5)
+
+
+@pytest.mark.parametrize("mapping", [jp.batch, jax.vmap])
+def test_an_empty_batch_of_trials_gives_empty_results(mapping):
+    found = mapping(trial, (0, None))(jp.keys(0, 0), jp.PEVI())
+    assert [(x.shape, x.dtype.kind) for x in found] == [((0, 20, 4), "i"), ((0,), "f"), ((0,), "f")]
+
+
+def test_keyword_arguments_are_mapped():
+    def line(x, slope, *, shift):
+        return slope * x + shift
+
+    x, batched = np.arange(3.0), jp.batch(line, (0, None))
+    assert batched(x, 2.0, shift=10 * x).tolist() == jax.jit(batched)(x, 2.0, shift=10 * x).tolist() == [0, 12, 24]
+    assert jp.batch(line, None)(1.0, 2.0, shift=x).tolist() == [2, 3, 4]
+
+
+@pytest.mark.parametrize(("stats", "chunk"), [({"bytes_limit": 2**30}, 2**13), ({}, 2**16), (None, 2**16)])
+def test_an_accelerator_need_not_report_its_memory(stats, chunk):
+    stages = split(jax.make_jaxpr(jnp.sin)(np.ones(1024, np.float32)), [True])
+    assert chunk_size(stages, SimpleNamespace(platform="gpu", memory_stats=lambda: stats)) == chunk
 
 
 def test_keys_go_in_and_come_out():
@@ -95,7 +136,7 @@ def test_the_cost_of_an_example_leaves_out_shared_work():
         return jax.lax.scan(lambda y, _: (jnp.sin(matrix) @ y, None), x, length=7)[0]
 
     cost = split(jax.jit(powers).trace(np.ones(5), np.ones((5, 5))).jaxpr, [True, False]).cost
-    assert cost == (20, 20, 20, 7 * 2 * 5 * 5, False, False)
+    assert cost == (20, 20, 20, 7 * 2 * 5 * 5)
 
 
 def test_results_do_not_depend_on_the_chunk():
@@ -123,10 +164,11 @@ def test_bad_arguments_are_refused(call, message):
         call()
 
 
-def test_four_devices_and_shard_map():
-    done = subprocess.run(
-        [sys.executable, Path(__file__).with_name("four_devices.py")], env=QUICK, capture_output=True, text=True
-    )
+@pytest.mark.slow
+@pytest.mark.parametrize("check", ["shard_map", "placement", "trials_on_a_mesh", "explicit_axes"])
+def test_four_devices(check):
+    command = [sys.executable, Path(__file__).with_name("four_devices.py"), check]
+    done = subprocess.run(command, env=QUICK, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 
 
@@ -137,7 +179,9 @@ def test_no_batched_lapack_call_is_left_to_deadlock(rng):
 
         return jax.lax.scan(step, x @ x.T + jnp.eye(4), length=2)[1]
 
-    matrices, looped = jnp.array(rng.random((9, 4, 4))), one_matrix_at_a_time(lambda x: [jax.vmap(spectra)(x)])
-    calls = [line for line in jax.jit(looped).lower(matrices).as_text().splitlines() if "@lapack_" in line]
+    matrices, batched = jnp.array(rng.random((9, 4, 4))), jp.batch(spectra)
+    calls = [line for line in jax.jit(batched).lower(matrices).as_text().splitlines() if "@lapack_" in line]
     assert len(calls) >= 3 and not any("9x4x4" in line for line in calls)
-    assert_allclose(jp.batch(spectra)(matrices), jax.vmap(spectra)(matrices), rtol=1e-5)
+    assert_allclose(batched(matrices), jax.vmap(spectra)(matrices), rtol=1e-5)
+    ours, theirs = (jax.jit(jax.grad(lambda x, f=f: f(x).sum()))(matrices) for f in (batched, jax.vmap(spectra)))
+    assert_allclose(ours, theirs, atol=1e-4)

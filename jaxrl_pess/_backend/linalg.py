@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 import jax
 import jax.core
 import jax.numpy as jnp
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Primitive
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Primitive, jaxprs_in_params
 from jax.interpreters import ad, batching, mlir
 from jax.lax import linalg
 from jax.sharding import PartitionSpec
@@ -68,20 +68,26 @@ def spectral_norm(matrix: Float[Array, "m n"]) -> Float[Array, ""]:
 def _with_twins(function: Callable[..., Result], *arguments: object) -> Result:
     """Call `function`, with a twin in place of each primitive that has one."""
     closed, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
-    results = jax.core.eval_jaxpr(_swapped(closed.jaxpr), closed.consts, *jax.tree.leaves(arguments))
+    results = jax.core.eval_jaxpr(put_twins_in(closed.jaxpr), closed.consts, *jax.tree.leaves(arguments))
     return jax.tree.structure(shapes).unflatten(results)
 
 
-def _swapped(value: Any) -> Any:
+def put_twins_in(value: Any) -> Any:
     """Put twins into a jaxpr, or into any parameter of an equation that is one."""
 
     def swap(equation: JaxprEqn) -> JaxprEqn:
         primitive = _TWINS.get(equation.primitive, equation.primitive)
-        return equation.replace(primitive=primitive, params=jax.tree.map(_swapped, equation.params))
+        return equation.replace(primitive=primitive, params=jax.tree.map(put_twins_in, equation.params))
 
+    if not isinstance(value, Jaxpr | ClosedJaxpr) or not _needs_twins(value):
+        return value  # not a copy, which JAX would lower again
     if isinstance(value, Jaxpr):
         return value.replace(eqns=list(map(swap, value.eqns)))
-    return value.replace(jaxpr=_swapped(value.jaxpr)) if isinstance(value, ClosedJaxpr) else value
+    return value.replace(jaxpr=put_twins_in(value.jaxpr))
+
+
+def _needs_twins(jaxpr: Jaxpr | ClosedJaxpr) -> bool:
+    return any(x.primitive in _TWINS or any(map(_needs_twins, jaxprs_in_params(x.params))) for x in jaxpr.eqns)
 
 
 def _twin_of(original: Primitive) -> Primitive:
@@ -130,6 +136,14 @@ def _transposed_solve(cotangent: Array, factor: Array, _: object, *, transpose_a
     return None, solve(factor, ad.instantiate_zeros(cotangent))
 
 
-_ORIGINALS = linalg.cholesky_p, linalg.triangular_solve_p, linalg.eigh_p, linalg.qr_p, linalg.svd_p
+_ORIGINALS = (
+    linalg.cholesky_p,
+    linalg.triangular_solve_p,
+    linalg.eigh_p,
+    linalg.qr_p,
+    linalg.svd_p,
+    linalg.lu_p,
+    linalg.eig_p,
+)
 _TWINS = {original: _twin_of(original) for original in _ORIGINALS}
 ad.primitive_transposes[_TWINS[linalg.triangular_solve_p]] = _transposed_solve

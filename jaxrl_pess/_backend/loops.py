@@ -37,5 +37,7 @@ def scan_steps(
 
 def _vary_like(start: Array, result: jax.ShapeDtypeStruct) -> Array:
     """Under `shard_map` a loop's carry must start out varying over the same devices as its result."""
+    if result.manual_axis_type is None:  # with `check_vma=False`
+        return start
     missing = result.manual_axis_type.varying - jax.typeof(start).manual_axis_type.varying
     return jax.lax.pcast(start, tuple(missing), to="varying") if missing else start

@@ -8,7 +8,8 @@ from typing import ParamSpec, TypeVar
 import jax
 from jax.sharding import NamedSharding, PartitionSpec
 
-Arguments, Results = ParamSpec("Arguments"), TypeVar("Results")
+Arguments = ParamSpec("Arguments")
+Results = TypeVar("Results")
 
 
 def on_any_mesh(function: Callable[Arguments, Results]) -> Callable[Arguments, Results]:

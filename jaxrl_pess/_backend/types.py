@@ -1,5 +1,8 @@
 """Names for what may be known while tracing, or traced."""
 
+from typing import TypeAlias
+
+import jax
 import numpy as np
 from jax import Array
 
@@ -11,3 +14,7 @@ Flags = int | Array
 
 Numbers = np.ndarray | Array
 """An array that stays in NumPy for as long as its values are known."""
+
+# jaxlib has no stubs for these two classes, so a type checker would take JAX's names for variables.
+Device: TypeAlias = jax.Device  # pyright: ignore[reportInvalidTypeForm]
+PyTreeDef: TypeAlias = jax.tree_util.PyTreeDef  # pyright: ignore[reportInvalidTypeForm]

@@ -1,66 +1,128 @@
 """`vmap` for large batches."""
 
 from collections.abc import Callable, Sequence
-from functools import wraps
-from typing import Any, NamedTuple
+from functools import partial, wraps
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import jax
 import jax.core
-import numpy as np
+from jax import Array
+from jax.sharding import NamedSharding
+from jax.stages import Traced
+from jax.typing import ArrayLike
 
-from jaxrl_pess._batch import chunks
-from jaxrl_pess._batch.cores import OnCores, all_at_once, core_count
+from jaxrl_pess._backend.types import Device, Numbers
+from jaxrl_pess._batch import placement
+from jaxrl_pess._batch.chunks import chunk_size, in_chunks
+from jaxrl_pess._batch.cores import OnCores, core_count
+from jaxrl_pess._batch.plain import Axes, Results, Signature, one_by_one, separate
 from jaxrl_pess._batch.staging import Stages, split
 
 # JAX hands back the same jaxpr for the same function and shapes, so programs live as long as their function.
-_programs: WeakKeyDictionary[Any, dict[tuple[bool, ...], "_Program"]] = WeakKeyDictionary()
+_programs: WeakKeyDictionary[object, dict[object, "_Program"]] = WeakKeyDictionary()
 # A small batch is padded to a whole chunk, unless that would waste this many operations.
 _WORTH_COMPILING = 2**25
 
 
-def batch(function: Callable[..., Any], in_axes: Any = 0, *, chunk: int | None = None) -> Callable[..., Any]:
+def batch(function: Callable[..., Results], in_axes: Axes = 0, *, chunk: int | None = None) -> Callable[..., Results]:
     """Map `function` over the leading axis of its arguments, as `jax.jit(jax.vmap(function))` would.
 
     Work that does not depend on the mapped arguments is done once. The rest runs in chunks sized for the
-    cache or the device's memory, on every core or local device.
+    cache or the device's memory, on every core or local device, unless the arguments or the context name the devices.
 
-    >>> batch(lambda x, scale: scale * x.sum(), in_axes=(0, None))(np.ones((3, 2)), 0.5).tolist()
+    >>> batch(lambda x, scale: scale * x.sum(), in_axes=(0, None))(jax.numpy.ones((3, 2)), 0.5).tolist()
     [1.0, 1.0, 1.0]
 
     Args:
         function: A traceable function of one example.
-        in_axes: 0 for a mapped argument and None for a shared one; a tuple gives one for each argument.
-            Changing the value of a shared argument compiles nothing.
+        in_axes: 0 for a mapped argument and None for a shared one; a tuple gives one for each positional argument.
+            Keyword arguments are mapped. Changing the value of a shared argument compiles nothing.
         chunk: How many examples to vectorise at once, if not the automatic choice.
     """
     if chunk is not None and chunk < 1:
         raise ValueError(f"chunk is {chunk}; give a positive number, or None to have it chosen.")
-    jitted = jax.jit(function)
+    of_one = jax.jit(function)
+    of_all = jax.jit(partial(_as_one_program, function, chunk), static_argnums=(0, 1, 2))
 
     @wraps(function)
-    def batched(*arguments: Any) -> Any:
-        leaves, structure = jax.tree.flatten(arguments)
-        is_mapped = _mapped_leaves(in_axes, arguments)
-        mapped = [_as_jax_dtype(x) for x, flag in zip(leaves, is_mapped, strict=True) if flag]
-        shared = [x for x, flag in zip(leaves, is_mapped, strict=True) if not flag]
-        if _count(mapped) == 0:
-            return jax.vmap(function, in_axes)(*arguments)
-
-        examples = iter([jax.ShapeDtypeStruct(x.shape[1:], x.dtype) for x in mapped])
-        one = [next(examples) if flag else x for x, flag in zip(leaves, is_mapped, strict=True)]
-        traced = jitted.trace(*structure.unflatten(one))
-        closes_over_tracers = len(traced.jaxpr.in_avals) > len(leaves)  # `jit` makes them extra arguments
-        if closes_over_tracers or any(isinstance(x, jax.core.Tracer) for x in (*leaves, *traced.jaxpr.consts)):
-            stages = split(jax.make_jaxpr(function)(*structure.unflatten(one)), is_mapped)
-            prepared = stages.prepare(stages.constants, shared)
-            results = chunks.in_trace(stages, chunk or chunks.chunk_size(stages), prepared, mapped)
-        else:
-            with jax.core.eval_context():
-                results = _program(traced, is_mapped)(shared, mapped, chunk)
-        return traced.out_tree.unflatten(results)
+    def batched(*arguments: object, **keywords: object) -> Results:
+        signature, shared, mapped = separate(in_axes, arguments, keywords)
+        leaves = [*shared, *mapped]
+        home = placement.committed_device(leaves)
+        devices = placement.devices_for(home)
+        if len(mapped[0]) and placement.is_free(leaves):
+            traced = signature.call(of_one.trace, shared, [jax.ShapeDtypeStruct(x.shape[1:], x.dtype) for x in mapped])
+            closes_over_tracers = len(traced.jaxpr.in_avals) > len(leaves)  # `jit` makes them extra arguments
+            if not closes_over_tracers and placement.is_free(traced.jaxpr.consts):
+                with jax.core.eval_context(), jax.default_device(devices[0]):
+                    results = _program(traced, signature.is_mapped, devices)(shared, mapped, chunk)
+                    return traced.out_tree.unflatten(jax.device_put(results, home) if home else results)
+        return of_all(signature, devices[0], placement.leading_sharding(mapped), shared, mapped)
 
     return batched
+
+
+def _as_one_program(
+    function: Callable[..., Results],
+    chunk: int | None,
+    signature: Signature,
+    device: Device,
+    sharding: NamedSharding | None,
+    shared: list[Array],
+    mapped: list[Array],
+) -> Results:
+    """The form of `batch` that JAX can transform, and place on a mesh: a loop over chunks on each device."""
+
+    def loop(shared: list[Array], mapped: list[Array]) -> Results:
+        if not len(mapped[0]):
+            return one_by_one(function, signature, shared, mapped)
+        trace = jax.make_jaxpr(partial(signature.call, function), return_shape=True)
+        closed, shapes = trace(shared, [x[0] for x in mapped])
+        stages = split(closed, [False] * len(shared) + [True] * len(mapped))
+        prepared = stages.prepare(stages.constants, shared)
+        results = in_chunks(stages, chunk or chunk_size(stages, device), prepared, mapped)
+        return jax.tree.structure(shapes).unflatten(results)
+
+    return loop(shared, mapped) if sharding is None else placement.on_each_shard(loop, sharding, shared, mapped)
+
+
+class _Program:
+    """The stages of one function at one example shape, compiled for some devices when first run."""
+
+    def __init__(self, stages: Stages, devices: Sequence[Device]) -> None:
+        self.stages, self.chunk, self._devices = stages, chunk_size(stages, devices[0]), devices
+        self._prepare = partial(jax.jit(stages.prepare), list(map(placement.released, stages.constants)))
+        self._prepared: list[Array] | None = None
+        self._runners: dict[int, Callable[[list[Array], list[Numbers]], list[Array]]] = {}
+
+    def __call__(self, shared: list[ArrayLike], mapped: list[Numbers], chunk: int | None) -> list[Array]:
+        if shared:
+            prepared = self._prepare(shared)
+        else:
+            prepared = self._prepared = self._prepared or self._prepare([])
+        count = len(mapped[0])
+        chunk = chunk or self._chunk_for(count)
+        if chunk not in self._runners and _is_one_cpu(self._devices):
+            self._runners[chunk] = OnCores(self.stages, chunk, count)
+        elif chunk not in self._runners:
+            self._runners[chunk] = placement.on_devices(self.stages, chunk, self._devices)
+        return self._runners[chunk](prepared, mapped)
+
+    def _chunk_for(self, count: int) -> int:
+        """A few costly examples get small chunks, which idle no core and pad little."""
+        share = -(-count // core_count())
+        wasted = (self.chunk - share) * self.stages.cost.operations
+        if not _is_one_cpu(self._devices) or self.chunk in self._runners or wasted < _WORTH_COMPILING:
+            return self.chunk
+        return next(iter(self._runners), 1 << share.bit_length() - 1)
+
+
+def _program(traced: Traced, is_mapped: tuple[bool, ...], devices: tuple[Device, ...]) -> _Program:
+    known, key = _programs.setdefault(traced.jaxpr, {}), (is_mapped, devices)
+    if key not in known:
+        known[key] = _Program(split(traced.jaxpr, is_mapped), devices)
+    return known[key]
 
 
 class Footprint(NamedTuple):
@@ -70,81 +132,19 @@ class Footprint(NamedTuple):
     """The examples that each core or device runs at once."""
     largest_bytes: int
     """The largest array of one example."""
-    traced: Any
+    traced: Traced
 
 
-def footprint(function: Callable[..., Any], example: Any, *shared: Any) -> Footprint:
+def footprint(function: Callable[..., object], example: ArrayLike, *shared: object) -> Footprint:
     traced = jax.jit(function).trace(example, *shared)
-    program = _program(traced, _mapped_leaves((0, *[None] * len(shared)), (example, *shared)))
+    program = _program(traced, (True, *[False for _ in jax.tree.leaves(shared)]), placement.devices_for(None))
     return Footprint(program.chunk, program.stages.cost.largest_bytes, traced)
 
 
 def runs_on_cores() -> bool:
     """Say whether batches run on the threads of one CPU device, where a new batch size compiles nothing."""
-    return jax.default_backend() == "cpu" and jax.local_device_count() == 1
+    return _is_one_cpu(placement.devices_for(None))
 
 
-class _Program:
-    """The stages of one function at one example shape, compiled when first run."""
-
-    def __init__(self, stages: Stages) -> None:
-        self.stages, self.chunk = stages, chunks.chunk_size(stages)
-        self._prepare = jax.jit(stages.prepare)
-        self._prepared: list[Any] | None = None
-        self._executors: dict[int | None, Any] = {}
-
-    def __call__(self, shared: Sequence[Any], mapped: Sequence[Any], chunk: int | None) -> list[Any]:
-        prepared = self._prepare(self.stages.constants, shared) if self._prepared is None else self._prepared
-        if not shared:
-            self._prepared = prepared
-        chunk = chunk or self._chunk_for(len(mapped[0]))
-        if chunk not in self._executors:
-            in_chunks = OnCores if runs_on_cores() else chunks.OnDevices
-            self._executors[chunk] = in_chunks(self.stages, chunk) if chunk else all_at_once(self.stages)
-        return self._executors[chunk](prepared, mapped)
-
-    def _chunk_for(self, count: int) -> int | None:
-        """Return None for no chunks. A few costly examples get small ones, which idle no core and pad little."""
-        if not runs_on_cores():
-            return self.chunk
-        if self.stages.cost.is_light:
-            return None
-        share = -(-count // core_count())
-        if self.chunk in self._executors or (self.chunk - share) * self.stages.cost.operations < _WORTH_COMPILING:
-            return self.chunk
-        return next((small for small in self._executors if small), 1 << share.bit_length() - 1)
-
-
-def _program(traced: Any, is_mapped: tuple[bool, ...]) -> _Program:
-    known = _programs.setdefault(traced.jaxpr, {})
-    if is_mapped not in known:
-        known[is_mapped] = _Program(split(traced.jaxpr, is_mapped))
-    return known[is_mapped]
-
-
-def _mapped_leaves(in_axes: Any, arguments: tuple[Any, ...]) -> tuple[bool, ...]:
-    axes = in_axes if isinstance(in_axes, tuple | list) else [in_axes] * len(arguments)
-    if len(axes) != len(arguments) or any(axis not in (0, None) for axis in axes):
-        raise ValueError(
-            f"in_axes is {in_axes}; give 0 (mapped) or None (shared) for each of {len(arguments)} arguments."
-        )
-    return tuple(axis == 0 for axis, argument in zip(axes, arguments, strict=True) for _ in jax.tree.leaves(argument))
-
-
-def _as_jax_dtype(x: Any) -> Any:
-    """Narrow a NumPy array to the precision in use, refusing integers that would wrap."""
-    if isinstance(x, jax.Array):
-        return x
-    wide = np.asarray(x)
-    narrow = wide.astype(jax.dtypes.canonicalize_dtype(wide.dtype), copy=False)
-    if narrow is not wide and wide.dtype.kind in "iu" and not np.array_equal(narrow, wide):
-        raise ValueError(f"An argument holds integers too large for {narrow.dtype}; renumber them, or enable x64.")
-    return narrow
-
-
-def _count(mapped: Sequence[Any]) -> int:
-    lengths = {x.shape[:1] for x in mapped}
-    if len(lengths) != 1 or () in lengths:
-        shapes = [x.shape for x in mapped]
-        raise ValueError(f"Mapped arguments need one common leading axis, but have shapes {shapes}; see in_axes.")
-    return len(mapped[0])
+def _is_one_cpu(devices: Sequence[Device]) -> bool:
+    return len(devices) == 1 and devices[0].platform == "cpu"

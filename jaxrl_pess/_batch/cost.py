@@ -1,13 +1,15 @@
 """Estimate from its jaxpr what one example of a batch costs."""
 
 import math
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from jax.extend.core import JaxprEqn, Var, jaxprs_in_params
+from jax.core import ShapedArray
+from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var, jaxprs_in_params
 
-FACTORISATIONS = {"cholesky", "eig", "eigh", "lu", "qr", "svd", "triangular_solve"}
-_OPEN_ENDED = {"while", "pure_callback", "io_callback", "ffi_call", "pallas_call"}
+Atom = Var | Literal
+
+_FACTORISATIONS = {"cholesky", "eig", "eigh", "lu", "qr", "svd", "triangular_solve"}
 _FREE = {"broadcast_in_dim", "reshape", "squeeze", "convert_element_type", "stop_gradient", "optimization_barrier"}
 
 
@@ -18,56 +20,36 @@ class Cost(NamedTuple):
     """The size of the largest array that the example reads or makes for itself."""
     operations: int
     """Approximate: a `while` loop counts once, and every branch of a `cond` counts."""
-    is_open_ended: bool
-    """Whether a `while` loop or foreign code may cost any amount more."""
-    is_light: bool
-    """Whether the work is a few passes over the inputs and outputs, which XLA itself spreads over cores."""
 
 
-class _Step(NamedTuple):
-    equation: JaxprEqn
-    trips: int
-    own_operands: int
-
-
-def cost_of(body: Any, shared_inputs: int) -> Cost:
+def cost_of(body: Jaxpr, shared_inputs: int) -> Cost:
     """Return the cost of a jaxpr, leaving out what derives from its first `shared_inputs` alone."""
-    steps = list(_own_steps(body, set(body.invars[:shared_inputs]), 1))
+    equations = list(_own_equations(body, set(body.invars[:shared_inputs]), 1))
     own = body.invars[shared_inputs:]
-    read, written = sum(map(bytes_of, own)), sum(map(bytes_of, body.outvars))
-    largest = max(1, *map(bytes_of, own), *(bytes_of(var) for step in steps for var in step.equation.outvars))
-    operations = sum(step.trips * _operations(step.equation) for step in steps)
-    is_open_ended = any(step.equation.primitive.name in _OPEN_ENDED for step in steps)
-    is_light = largest <= 4 * (read + written) and not is_open_ended and not any(map(_is_serial, steps))
-    return Cost(read, written, largest, operations, is_open_ended, is_light)
+    largest = max(1, *map(bytes_of, own), *(bytes_of(var) for equation, _ in equations for var in equation.outvars))
+    operations = sum(trips * _operations(equation) for equation, trips in equations)
+    return Cost(sum(map(bytes_of, own)), sum(map(bytes_of, body.outvars)), largest, operations)
 
 
-def bytes_of(var: Any) -> int:
-    return math.prod(var.aval.shape) * var.aval.dtype.itemsize if hasattr(var.aval, "dtype") else 0
+def bytes_of(var: Atom) -> int:
+    return math.prod(var.aval.shape) * var.aval.dtype.itemsize if isinstance(var.aval, ShapedArray) else 0
 
 
-def _own_steps(jaxpr: Any, shared: set[Var], trips: int) -> Iterator[_Step]:
-    """Yield every equation that is not derived from `shared` alone, inside loops too."""
+def _own_equations(jaxpr: Jaxpr, shared: set[Var], trips: int) -> Iterator[tuple[JaxprEqn, int]]:
+    """Yield every equation that is not derived from `shared` alone, inside loops too, and how often it runs."""
     for equation in jaxpr.eqns:
         is_own = [isinstance(var, Var) and var not in shared for var in equation.invars]
         if not any(is_own):
             shared.update(equation.outvars)
             continue
-        yield _Step(equation, trips, sum(is_own))
+        yield equation, trips
         for inner in jaxprs_in_params(equation.params):
             aligned = zip(reversed(inner.invars), reversed(is_own), strict=False)
             inner_trips = trips * equation.params.get("length", 1)
-            yield from _own_steps(inner, {var for var, own in aligned if not own}, inner_trips)
+            yield from _own_equations(inner, {var for var, own in aligned if not own}, inner_trips)
 
 
-def _is_serial(step: _Step) -> bool:
-    name = step.equation.primitive.name
-    if name == "dot_general":
-        return step.own_operands == 2
-    return name in FACTORISATIONS or name.startswith(("scan", "scatter", "sort", "cum"))
-
-
-def _operations(equation: Any) -> int:
+def _operations(equation: JaxprEqn) -> int:
     name = equation.primitive.name
     results, operands = _shapes(equation.outvars), _shapes(equation.invars)
     if name.startswith(("scatter", "reduce")):
@@ -75,11 +57,11 @@ def _operations(equation: Any) -> int:
     if name == "dot_general":
         summed = equation.params["dimension_numbers"][0][0]
         return 2 * math.prod(results[0]) * math.prod(operands[0][axis] for axis in summed)
-    if name in FACTORISATIONS:
+    if name in _FACTORISATIONS:
         return math.prod(results[0]) * operands[0][-1]
     is_free = name in _FREE or not results or list(jaxprs_in_params(equation.params))
     return 0 if is_free else math.prod(results[0])
 
 
-def _shapes(variables: list[Any]) -> list[Any]:
+def _shapes(variables: Sequence[Atom]) -> list[tuple[int, ...]]:
     return [getattr(var.aval, "shape", ()) for var in variables]

@@ -6,41 +6,45 @@ A trial is written for one dataset, so it builds its sampling tables and plans i
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import jax.core
-from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var
+from jax import Array
+from jax.core import ShapedArray
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var
 from jax.extend.core.primitives import broadcast_in_dim_p, iota_p, jit_p
 from jax.interpreters.partial_eval import dce_jaxpr
+from jax.typing import ArrayLike
 
-from jaxrl_pess._batch.cost import Cost, bytes_of, cost_of
-
-Atom = Var | Literal
+from jaxrl_pess._backend.linalg import put_twins_in
+from jaxrl_pess._batch.cost import Atom, Cost, bytes_of, cost_of
 
 
 @dataclass(frozen=True, eq=False)
 class Stages:
     """`example(prepare(constants, shared), mapped)` equals the original function."""
 
-    constants: list[Any]
+    constants: list[Array]
     prologue: Jaxpr
     body: Jaxpr
     cost: Cost
+    example_types: list[ShapedArray]
+    result_types: list[ShapedArray]
 
-    def prepare(self, constants: Sequence[Any], shared: Sequence[Any]) -> list[Any]:
+    def prepare(self, constants: Sequence[Array], shared: Sequence[ArrayLike]) -> list[Array]:
         return jax.core.eval_jaxpr(self.prologue, (), *constants, *shared)
 
-    def example(self, prepared: Sequence[Any], mapped: Sequence[Any]) -> list[Any]:
+    def example(self, prepared: Sequence[Array], mapped: Sequence[Array]) -> list[Array]:
         return jax.core.eval_jaxpr(self.body, (), *prepared, *mapped)
 
 
-def split(closed: Any, is_mapped: Sequence[bool]) -> Stages:
+def split(closed: ClosedJaxpr, is_mapped: Sequence[bool]) -> Stages:
     """Split a closed jaxpr by which of its arguments differ between examples."""
     arguments = [Var(var.aval) for var in closed.jaxpr.invars]
-    constants: dict[Var, Any] = {}
+    constants: dict[Var, Array] = {}
     equations: list[JaxprEqn] = []
-    results = _inline(closed, arguments, equations, constants)
+    # A user's own factorisations get the guard against deadlock that the library's have.
+    results = _inline(put_twins_in(closed), arguments, equations, constants)
     mapped = [var for var, flag in zip(arguments, is_mapped, strict=True) if flag]
     shared = [var for var, flag in zip(arguments, is_mapped, strict=True) if not flag]
 
@@ -54,7 +58,9 @@ def split(closed: Any, is_mapped: Sequence[bool]) -> Stages:
         if _free_to_repeat(equation):
             inside.append(equation)
 
-    def assemble(inputs: list[Var], equations: list[JaxprEqn], outputs: Sequence[Atom], keep: list[bool]) -> Any:
+    def assemble(
+        inputs: list[Var], equations: list[JaxprEqn], outputs: Sequence[Atom], keep: list[bool]
+    ) -> tuple[Jaxpr, list[bool]]:
         effects = frozenset(effect for equation in equations for effect in equation.effects)
         whole = Jaxpr((), inputs, outputs, equations, effects, closed.jaxpr.debug_info.with_unknown_names())
         return dce_jaxpr(whole, [True] * len(outputs), instantiate=keep)
@@ -64,10 +70,14 @@ def split(closed: Any, is_mapped: Sequence[bool]) -> Stages:
     body, used = assemble(offered + mapped, inside, results, [False] * len(offered) + [True] * len(mapped))
     handed = [var for var, flag in zip(offered, used, strict=False) if flag]
     prologue, _ = assemble([*constants, *shared], before, handed, [True] * (len(constants) + len(shared)))
-    return Stages(list(constants.values()), prologue, body, cost_of(body, len(handed)))
+    return Stages(
+        list(constants.values()), prologue, body, cost_of(body, len(handed)), _types(mapped), _types(body.outvars)
+    )
 
 
-def _inline(closed: Any, arguments: Sequence[Atom], equations: list[JaxprEqn], constants: dict[Var, Any]) -> list[Atom]:
+def _inline(
+    closed: ClosedJaxpr, arguments: Sequence[Atom], equations: list[JaxprEqn], constants: dict[Var, Array]
+) -> list[Atom]:
     """Append the equations of `closed` under fresh names, opening nested `jit` calls, and return its results."""
     names: dict[Var, Atom] = dict(zip(closed.jaxpr.invars, arguments, strict=True))
     for var, value in zip(closed.jaxpr.constvars, closed.consts, strict=True):
@@ -91,6 +101,10 @@ def _free_to_repeat(equation: JaxprEqn) -> bool:
     """The compiler folds fills and literal scalars into their users, so storing them would only cost memory."""
     is_literal = not _variables(equation.invars) and all(bytes_of(var) <= 8 for var in equation.outvars)
     return is_literal or equation.primitive in (broadcast_in_dim_p, iota_p)
+
+
+def _types(atoms: Sequence[Atom]) -> list[ShapedArray]:
+    return [atom.aval for atom in atoms if isinstance(atom.aval, ShapedArray)]
 
 
 def _variables(atoms: Sequence[Atom]) -> list[Var]:

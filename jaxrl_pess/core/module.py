@@ -16,8 +16,9 @@ import equinox
 import jax
 import jax.export
 from equinox import field
-from jax.tree_util import Partial, PyTreeDef
+from jax.tree_util import Partial
 
+from jaxrl_pess._backend.types import PyTreeDef
 from jaxrl_pess.core.printing import summary
 from jaxrl_pess.core.status import InputError
 
@@ -93,9 +94,10 @@ def _write_static(kind: type[Module], node_data: object) -> bytes:
     return repr(static).encode()
 
 
-def _from_parts(kind: type[M], static: dict[str, object], children: Sequence[object]) -> M:
+def _from_parts(kind: type[M], aux_data: dict[str, object], children: Sequence[object]) -> M:
+    """Build a module from its static fields, which JAX calls `aux_data`, and the rest."""
     names = [each.name for each in dataclasses.fields(kind) if not _is_static(each)]
-    return assemble(kind, **static, **dict(zip(names, children, strict=True)))
+    return assemble(kind, **aux_data, **dict(zip(names, children, strict=True)))
 
 
 def exportable(kind: type[T]) -> type[T]:
@@ -111,7 +113,7 @@ def as_pytree(function: Callable[..., T]) -> Callable[..., T]:
 class _Wrapped(Module):
     """Networks often hold functions, such as activations, as leaves, which `jit` would refuse."""
 
-    arrays: object
+    arrays: Callable[..., object]
     rest: tuple[tuple[object, ...], PyTreeDef] = field(static=True, repr=False)
 
     def __init__(self, function: object) -> None:

@@ -7,6 +7,7 @@ from functools import partial
 
 import jax
 import jax.core
+import jax.numpy as jnp
 import numpy as np
 
 from jaxrl_pess.core.status import Status
@@ -55,5 +56,5 @@ def _is_known(value: object) -> bool:
     if isinstance(value, jax.core.Tracer):
         return False
     if isinstance(value, jax.Array):
-        return not value.is_deleted() and not jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
+        return not value.is_deleted() and not jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
     return isinstance(value, int | np.ndarray | np.generic)
