@@ -31,11 +31,12 @@ from jaxrl_pess.simulate.designs import collect_adaptively, collect_every_pair, 
 from jaxrl_pess.simulate.simulator import Simulator, rollout
 
 if TYPE_CHECKING:
-    from jaxrl_pess import diagnostics, envs, io, models
+    from jaxrl_pess import checks, diagnostics, envs, io, models
     from jaxrl_pess.algorithms.model_based.cppo import CPPO, RewardPenalty, RobustValueIteration
     from jaxrl_pess.algorithms.model_based.pspo import PSPO, OneSample, PolicyGradient
     from jaxrl_pess.fitting import fit
     from jaxrl_pess.io import Log, load_policy, read_log, read_mdp, save_policy
+    from jaxrl_pess.registry import register
     from jaxrl_pess.study import Study, load_study
 
 # Each of these loads when it is first used, as a PEVI solve needs none.
@@ -98,6 +99,7 @@ __all__ = [
     "Study",
     "Task",
     "batch",
+    "checks",
     "collect",
     "collect_adaptively",
     "collect_counts",
@@ -122,6 +124,7 @@ __all__ = [
     "policy_values",
     "read_log",
     "read_mdp",
+    "register",
     "rollout",
     "save_policy",
     "solve",

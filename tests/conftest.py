@@ -6,6 +6,8 @@ from unittest import mock
 
 # Commands would keep their compiled programs in the user's cache, and later runs would then compile less.
 os.environ.setdefault("JAX_ENABLE_COMPILATION_CACHE", "false")
+# Beside other workers, the threads of scikit-learn's boosting spend most of their time waiting for each other.
+os.environ["OMP_NUM_THREADS"] = "1"
 
 import jax
 import numpy as np

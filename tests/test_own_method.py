@@ -89,6 +89,33 @@ def test_it_matches_an_oracle_on_continuous_states(kind, rng):
     assert_allclose(np.bincount(drawn, minlength=A) / 4000, chances[0], atol=0.04)
 
 
+@pytest.mark.parametrize("env", ['{ name = "riverswim", horizon = 4 }', '{ name = "house-selling", horizon = 2 }'])
+def test_it_sweeps_in_a_study(env, tmp_path):
+    (tmp_path / "spec.toml").write_text(f"""
+        replications = 4
+        episodes = 60
+        env = {env}
+        behaviour = "uniform"
+        algorithms = [{{ name = "soft", temperature = [0.002, 100] }}]
+    """)
+    cold, hot = jp.Study.from_toml(tmp_path / "spec.toml").run().values("value")
+    assert (cold > hot).all()
+
+
+@pytest.mark.parametrize("is_continuous", [False, True])
+def test_it_is_fitted_by_name_and_its_file_gives_the_same_advice(is_continuous, rng, tmp_path):
+    state, action = rng.normal(size=600) if is_continuous else rng.choice([-1, 1], 600), rng.integers(2, size=600)
+    log = {"x": state, "action": action, "reward": 0.3 * (action == (state > 0)), "propensity": np.full(600, 0.5)}
+    fitted = jp.fit(log, state="x", algorithm="soft", estimator="linear" if is_continuous else "table")
+    assert fitted.summary["shown_better"]
+    jp.save_policy(tmp_path / "policy.npz", fitted.advisor.policy, fitted.advisor.labels)
+    asked = {"x": np.array([-1, 1] * 20)}
+    before, after = (x.act(asked, seed=0) for x in (fitted.advisor, jp.load_policy(tmp_path)))
+    assert before.action.tolist() == after.action.tolist() and np.mean(after.action == ["0", "1"] * 20) > 0.7
+    assert_allclose(after.probability, before.probability)
+    assert (after.probability < 1).all()
+
+
 def test_weights_that_are_no_weights_are_flagged(rng):
     class Signed(jp.estimators.Table):
         def weights(self, targets, smooth):

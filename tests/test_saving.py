@@ -212,9 +212,12 @@ def test_a_policy_class_of_one_s_own_is_saved_but_a_solution_is_not(tmp_path):
         jp.save_policy(tmp_path / "task.npz", jp.Task(1, 1, 1))
 
 
-def test_random_features_are_not_drawn_again_in_another_precision():
-    with pytest.raises(jp.InputError, match="JAX_ENABLE_X64=1"):
-        jp.load_policy(STORED / "format-1" / "float64.npz")
+def test_random_features_stay_the_same_in_another_precision():
+    policy = jp.load_policy(STORED / "format-1" / "float64.npz").policy
+    assert_allclose(policy.q(0, ASKED), ANSWERED["format-1/float64"]["q"][0], atol=1e-4)
+    with jax.enable_x64(True):
+        for name in ("fourier", "rollouts"):
+            assert_allclose(answers(jp.load_policy(STORED / f"{name}.npz").policy), EXPECTED[name], atol=1e-4)
 
 
 @pytest.mark.parametrize("name", ["paper-kernel", "polynomial-kernel", "grid", "rollouts-mixture", "cloned-table"])

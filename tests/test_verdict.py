@@ -1,7 +1,6 @@
 """The verdict of `fit`. How often it is right is measured by `python -m benchmarks bounds`; here are its parts."""
 
 import csv
-import importlib
 import itertools
 import json
 
@@ -12,7 +11,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, special, stats
 from test_own_method import SoftPEVI
-from threadpoolctl import threadpool_limits
 from typer.testing import CliRunner
 
 import jaxrl_pess as jp
@@ -20,14 +18,6 @@ from benchmarks import designs
 from jaxrl_pess.cli.main import app
 from jaxrl_pess.fitting.verdict import doubly_robust, statistics
 from jaxrl_pess.fitting.verdict.weights import WeightedEpisodes
-
-
-@pytest.fixture(scope="module", autouse=True)
-def one_thread():
-    """Beside other workers, the threads of scikit-learn's boosting spend most of their time waiting for each other."""
-    importlib.import_module("sklearn.ensemble")  # only a library that is loaded can be limited
-    with threadpool_limits(1):
-        yield
 
 
 def gain_is_near(summary, truth):

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxrl_pess.core import inputs
+from jaxrl_pess.core.inputs import ArrayOrList
 from jaxrl_pess.core.module import Module, as_pytree, replace
 from jaxrl_pess.core.status import InputError
 
@@ -27,14 +28,14 @@ class AbstractPolicy(Module):
     """
 
     @abc.abstractmethod
-    def __call__(self, step: ArrayLike, state: ArrayLike) -> Float[Array, "... A"]:
+    def __call__(self, step: ArrayLike, state: ArrayOrList) -> Float[Array, "... A"]:
         """Return the probability of each action. Where there is no advice, these are only a fallback."""
 
-    def advice(self, step: ArrayLike, state: ArrayLike) -> Float[Array, "... A"]:
+    def advice(self, step: ArrayLike, state: ArrayOrList) -> Float[Array, "... A"]:
         """Return the probability of each action, or all 0 where the log gave no evidence."""
         return self(step, state)
 
-    def act(self, step: ArrayLike, state: ArrayLike, key: Array | None = None) -> Int[Array, "..."]:
+    def act(self, step: ArrayLike, state: ArrayOrList, key: Array | None = None) -> Int[Array, "..."]:
         """Draw an action, or without a key take the likeliest."""
         chances = self(step, state)
         action = chances.argmax(axis=-1) if key is None else jax.random.categorical(key, jnp.log(chances))
@@ -53,11 +54,11 @@ class AbstractPolicy(Module):
 class ContinuousPolicy(AbstractPolicy):
     """A policy whose states are vectors: one state is [dim], and many are [..., dim]."""
 
-    def q(self, step: ArrayLike, state: ArrayLike) -> Float[Array, "... A"]:
+    def q(self, step: ArrayLike, state: ArrayOrList) -> Float[Array, "... A"]:
         """Return the value that the algorithm gave each action: NaN if it keeps none."""
         return jnp.full_like(self(step, state), jnp.nan)
 
-    def advised(self, step: ArrayLike, state: ArrayLike) -> Bool[Array, "..."]:
+    def advised(self, step: ArrayLike, state: ArrayOrList) -> Bool[Array, "..."]:
         """Say whether the log gave any evidence for acting in the state."""
         return (self.advice(step, state) > 0).any(axis=-1)
 
@@ -66,7 +67,7 @@ class _FunctionPolicy(ContinuousPolicy):
     rule: Rule
     ok: Bool[Array, ""] | bool = True
 
-    def __call__(self, step: ArrayLike, state: ArrayLike) -> Array:
+    def __call__(self, step: ArrayLike, state: ArrayOrList) -> Array:
         in_each = jnp.vectorize(partial(self._in_one_state, jnp.asarray(step)), signature="(dim)->(A)")
         return jnp.where(self.ok, in_each(inputs.as_floats("state", state)), jnp.nan)
 
@@ -95,7 +96,7 @@ class Mixture(AbstractPolicy, Generic[P]):
     def __len__(self) -> int:
         return len(jax.tree.leaves(self.components)[0])
 
-    def __call__(self, step: ArrayLike, state: ArrayLike) -> Array:
+    def __call__(self, step: ArrayLike, state: ArrayOrList) -> Array:
         raise InputError("This needs one policy, not a mixture. Take one for each episode with draw(key).")
 
     def draw(self, key: Array) -> P:

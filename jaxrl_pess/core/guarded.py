@@ -10,6 +10,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from jaxrl_pess._backend.types import Numbers
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.acting import ContinuousPolicy
+from jaxrl_pess.core.inputs import ArrayOrList
 from jaxrl_pess.core.module import Module, field, replace
 
 _LEAST_SUPPORTED_MASS = 0.5
@@ -70,18 +71,18 @@ class Guarded(ContinuousPolicy):
     def horizon(self) -> int | None:
         return self.policy.horizon
 
-    def __call__(self, step: ArrayLike, state: ArrayLike) -> Float[Array, "... A"]:
+    def __call__(self, step: ArrayLike, state: ArrayOrList) -> Float[Array, "... A"]:
         """Return the probability of each action."""
         state = self.from_origin(state)
         chances = self.policy(step, state)
         kept = self._supported(chances, step, state)
         return jnp.where(kept.any(axis=-1, keepdims=True), kept, chances)
 
-    def q(self, step: ArrayLike, state: ArrayLike) -> Float[Array, "... A"]:
+    def q(self, step: ArrayLike, state: ArrayOrList) -> Float[Array, "... A"]:
         q = self.policy.q(step, self.from_origin(state))
         return q if self.value_origin is None else q + jnp.asarray(self.value_origin)[step]
 
-    def advice(self, step: ArrayLike, state: ArrayLike) -> Float[Array, "... A"]:
+    def advice(self, step: ArrayLike, state: ArrayOrList) -> Float[Array, "... A"]:
         """Return the probability of each action, or all 0 where there is no advice."""
         state = self.from_origin(state)
         return self._supported(self.policy.advice(step, state), step, state)
@@ -89,7 +90,7 @@ class Guarded(ContinuousPolicy):
     def unless_failed(self, ok: Bool[Array, ""]) -> Self:
         return replace(self, policy=self.policy.unless_failed(ok))
 
-    def from_origin(self, state: ArrayLike) -> ArrayLike:
+    def from_origin(self, state: ArrayOrList) -> ArrayOrList:
         """Subtract the origin, in float64 if nothing has been rounded yet."""
         if self.origin is None or np.shape(state)[-1:] != self.origin.shape[1:]:  # the policy refuses a wrong shape
             return state
@@ -97,7 +98,7 @@ class Guarded(ContinuousPolicy):
         coarse, fine = (xp.broadcast_to(part, np.shape(state)) for part in xp.asarray(self.origin))
         return xp.asarray(state, float) - coarse - fine
 
-    def _supported(self, chances: Array, step: ArrayLike, state: ArrayLike) -> Array:
+    def _supported(self, chances: Array, step: ArrayLike, state: ArrayOrList) -> Array:
         habits = jax.tree.map(jnp.asarray, self.habits)
         logged = habits(step, jnp.asarray(state, float).reshape(-1, len(habits.scores))).reshape(chances.shape)
         return jnp.asarray(supported(chances, logged))
@@ -108,9 +109,9 @@ class OrAsBefore(ContinuousPolicy):
 
     guarded: Guarded
 
-    def __call__(self, step: ArrayLike, states: ArrayLike) -> Float[Array, "m A"]:
-        advice = self.guarded.advice(step, states)
-        before = self.guarded.habits(step, jnp.asarray(self.guarded.from_origin(states)))
+    def __call__(self, step: ArrayLike, state: ArrayOrList) -> Float[Array, "m A"]:
+        advice = self.guarded.advice(step, state)
+        before = self.guarded.habits(step, jnp.asarray(self.guarded.from_origin(state)))
         return jnp.where(advice.any(axis=1, keepdims=True), advice, before)
 
     def unless_failed(self, ok: Array) -> Self:

@@ -4,7 +4,7 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, Float
 
 from jaxrl_pess._backend.arrays import matmul, sum_along
 from jaxrl_pess._backend.loops import scan_steps
@@ -12,6 +12,7 @@ from jaxrl_pess._backend.sharding import on_any_mesh
 from jaxrl_pess._backend.types import Flags, Scalar
 from jaxrl_pess.core.acting import AbstractPolicy, Mixture
 from jaxrl_pess.core.dynamics import Dense, Operator, Sparse
+from jaxrl_pess.core.inputs import ArrayOrList
 from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.policy import Policy, for_task
 from jaxrl_pess.core.solution import Solution
@@ -49,24 +50,24 @@ def _shared_reward(mdp: MDP) -> Scalar:
     return jax.lax.stop_gradient(jnp.clip(0, *mdp.task.step_range(may_end)))
 
 
-def evaluate(mdp: MDP, policy: AbstractPolicy | ArrayLike) -> Float[Array, ""]:
+def evaluate(mdp: MDP, policy: AbstractPolicy | ArrayOrList) -> Float[Array, ""]:
     """Return the exact value of a `Policy`, or of probabilities [S, A] or [H, S, A], from the start distribution."""
     if isinstance(policy, Mixture):
         return policy.average(partial(evaluate, mdp))
     return _value(mdp, *for_task(policy, mdp.task))
 
 
-def policy_values(mdp: MDP, policy: AbstractPolicy | ArrayLike) -> Solution[Policy]:
+def policy_values(mdp: MDP, policy: AbstractPolicy | ArrayOrList) -> Solution[Policy]:
     """Like `evaluate`, with the value of every state and pair at every step."""
     return _policy_values(mdp, *for_task(policy, mdp.task))
 
 
-def suboptimality(mdp: MDP, policy: AbstractPolicy | ArrayLike) -> Float[Array, ""]:
+def suboptimality(mdp: MDP, policy: AbstractPolicy | ArrayOrList) -> Float[Array, ""]:
     """Return the optimal value less the policy's (Jin et al., Eq. 2.6, averaged over the start distribution)."""
     return plan(mdp).value - evaluate(mdp, policy)
 
 
-def occupancy(mdp: MDP, policy: AbstractPolicy | ArrayLike) -> Float[Array, "H S A"]:
+def occupancy(mdp: MDP, policy: AbstractPolicy | ArrayOrList) -> Float[Array, "H S A"]:
     """Return the chance that step h takes action a in state s. It is not discounted, and ended episodes drop out."""
     if isinstance(policy, Mixture):
         return policy.average(partial(occupancy, mdp))

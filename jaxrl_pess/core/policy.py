@@ -10,6 +10,7 @@ from jaxrl_pess._backend.arrays import min_along, sum_along
 from jaxrl_pess._backend.types import Flags, Numbers
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.acting import FAILED, AbstractPolicy, Mixture, Rule
+from jaxrl_pess.core.inputs import ArrayOrList
 from jaxrl_pess.core.module import field, replace
 from jaxrl_pess.core.status import InputError, Status, require
 from jaxrl_pess.core.task import Task
@@ -36,9 +37,9 @@ class Policy(AbstractPolicy):
 
     def __init__(
         self,
-        probabilities: ArrayLike | None = None,
+        probabilities: ArrayOrList | None = None,
         *,
-        actions: ArrayLike | None = None,
+        actions: ArrayOrList | None = None,
         num_actions: int | None = None,
         advised: Array | None = None,
     ) -> None:
@@ -70,13 +71,13 @@ class Policy(AbstractPolicy):
         by_step = jnp.shape(self._held)[: -2 if self.actions is None else -1]
         return by_step[-1] if by_step else None
 
-    def __call__(self, step: ArrayLike, state: ArrayLike) -> Float[Array, "... A"]:
+    def __call__(self, step: ArrayLike, state: ArrayOrList) -> Float[Array, "... A"]:
         at, is_in_range = self._place(step, state)
         found = jnp.asarray(self._held)[at]
         chances = found if self.actions is None else one_hot(found, self.num_actions)
         return jnp.where(is_in_range[..., None], chances, jnp.nan)
 
-    def advice(self, step: ArrayLike, state: ArrayLike) -> Float[Array, "... A"]:
+    def advice(self, step: ArrayLike, state: ArrayOrList) -> Float[Array, "... A"]:
         chances = self(step, state)
         if self.advised is None:
             return chances
@@ -87,7 +88,7 @@ class Policy(AbstractPolicy):
         held = {name: getattr(self, name) for name in marks if getattr(self, name) is not None}
         return replace(self, **{name: jnp.where(ok, array, marks[name]) for name, array in held.items()})
 
-    def or_else(self, fallback: "Policy | ArrayLike") -> "Policy":
+    def or_else(self, fallback: "Policy | ArrayOrList") -> "Policy":
         """Return this policy with `fallback`, such as the logger, acting wherever this one has no advice."""
         if self.advised is None:
             return self
@@ -102,7 +103,7 @@ class Policy(AbstractPolicy):
         assert held is not None
         return held
 
-    def _place(self, step: ArrayLike, state: ArrayLike) -> tuple[tuple[Numbers, ...], Numbers]:
+    def _place(self, step: ArrayLike, state: ArrayOrList) -> tuple[tuple[Numbers, ...], Numbers]:
         """Return the index of these states at this step, and whether each is in range."""
         *steps, count = self._held.shape[: -1 if self.actions is None else None]
         if len(steps) > 1:
@@ -129,7 +130,7 @@ def _on_device(array: Numbers) -> Array:
         return jnp.asarray(array)
 
 
-def for_task(policy: AbstractPolicy | Rule | ArrayLike, task: Task) -> tuple[Policy, Flags]:
+def for_task(policy: AbstractPolicy | Rule | ArrayOrList, task: Task) -> tuple[Policy, Flags]:
     """Check a policy against a task. Return it with a leading axis of 1 or H steps, and its status.
 
     The policy of a failed solve is no error: it is flagged, so that its failure carries on as NaN.

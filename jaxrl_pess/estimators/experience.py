@@ -246,7 +246,7 @@ def _read_rows(task: Task, data: Dataset) -> Block:
 
 def _all_together(rows: T, data: Dataset) -> T:
     """Make rows [K, H] one group, in the order in which they lie in memory."""
-    return jax.tree.map(lambda x: x.T[None] if data.step_major else x.reshape(1, -1), rows)
+    return jax.tree.map(lambda x: data.for_one_pass(x)[None], rows)
 
 
 def _step_of(data: Dataset, steps: int) -> Array | int:

@@ -94,18 +94,28 @@ class FourierFeatures(StateFeatures):
     key: Array
     count: int = field(static=True)
     lengthscale: Scalar | None
+    draws: Float[Array, "dim+1 count"] | None
+    """The frequencies and then the phases, once the states are known. A key gives others in another precision."""
 
     def __init__(self, key: Array, count: int = 128, lengthscale: Scalar | None = None) -> None:
-        self.key, self.count = key, inputs.as_count("count", count)
+        self.key, self.count, self.draws = key, inputs.as_count("count", count), None
         self.lengthscale = None if lengthscale is None else inputs.as_positive("lengthscale", lengthscale)
         _check_count(self.count)
 
+    def scaled_to(self, states: Array, weight: Array) -> Self:
+        return replace(super().scaled_to(states, weight), draws=fourier_draws(self.key, states[0].size, self.count))
+
     def transform(self, x: Array) -> Array:
-        frequency_key, phase_key = jax.random.split(self.key)
+        draws = fourier_draws(self.key, len(x), self.count) if self.draws is None else self.draws
         lengthscale = math.sqrt(len(x)) if self.lengthscale is None else self.lengthscale
-        frequencies = jax.random.normal(frequency_key, (len(x), self.count)) / lengthscale
-        phases = jax.random.uniform(phase_key, (self.count,), maxval=2 * math.pi)
-        return math.sqrt(2 / self.count) * jnp.cos(matmul(x, frequencies) + phases)
+        return math.sqrt(2 / self.count) * jnp.cos(matmul(x, draws[:-1] / lengthscale) + draws[-1])
+
+
+def fourier_draws(key: Array, dimension: int, count: int) -> Float[Array, "dimension+1 count"]:
+    """Policy files of format 1 hold only the key, and rely on its giving these same draws."""
+    frequency_key, phase_key = jax.random.split(key)
+    phases = jax.random.uniform(phase_key, (count,), maxval=2 * math.pi)
+    return jnp.vstack([jax.random.normal(frequency_key, (dimension, count)), phases])
 
 
 def moments(rows: Float[Array, "n d"], weight: Float[Array, " n"]) -> tuple[Float[Array, " d"], Float[Array, " d"]]:

@@ -11,6 +11,7 @@ from jaxrl_pess.algorithms.value.backup import Backup, Choice, Step
 from jaxrl_pess.algorithms.value.frames import Frame
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.acting import ContinuousPolicy
+from jaxrl_pess.core.inputs import ArrayOrList
 from jaxrl_pess.core.module import field, replace
 from jaxrl_pess.core.policy import at_step
 from jaxrl_pess.core.status import InputError
@@ -89,17 +90,17 @@ class FittedPolicy(ContinuousPolicy):
     def horizon(self) -> int:
         return self.task.horizon
 
-    def __call__(self, step: ArrayLike, state: ArrayLike) -> Float[Array, "... A"]:
+    def __call__(self, step: ArrayLike, state: ArrayOrList) -> Float[Array, "... A"]:
         return self.choice(step, state).rule
 
-    def q(self, step: ArrayLike, state: ArrayLike) -> Float[Array, "... A"]:
+    def q(self, step: ArrayLike, state: ArrayOrList) -> Float[Array, "... A"]:
         return self.choice(step, state).q
 
-    def advice(self, step: ArrayLike, state: ArrayLike) -> Float[Array, "... A"]:
+    def advice(self, step: ArrayLike, state: ArrayOrList) -> Float[Array, "... A"]:
         choice = self.choice(step, state)
         return choice.rule * choice.advised[..., None]
 
-    def choice(self, step: ArrayLike, state: ArrayLike) -> Choice:
+    def choice(self, step: ArrayLike, state: ArrayOrList) -> Choice:
         """Return the values, the probabilities as `rule`, and where they are advice, from one pass."""
         number, states, _ = inputs.as_query(step, state, self.horizon, self.dimension)
         choices = _choose(self, number, states.reshape(-1, self.dimension))

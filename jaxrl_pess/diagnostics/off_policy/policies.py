@@ -1,15 +1,15 @@
 """A policy of any kind, checked, as off-policy estimates take it."""
 
 import jax.numpy as jnp
-from jaxtyping import ArrayLike
 
 from jaxrl_pess.core.acting import AbstractPolicy, Rule, on_vectors
 from jaxrl_pess.core.dataset import Dataset
+from jaxrl_pess.core.inputs import ArrayOrList
 from jaxrl_pess.core.module import replace
 from jaxrl_pess.core.policy import Policy, for_task
 from jaxrl_pess.core.task import Task
 
-PolicyLike = AbstractPolicy | Rule | ArrayLike
+PolicyLike = AbstractPolicy | Rule | ArrayOrList
 
 
 def checked_policy(policy: PolicyLike, task: Task, data: Dataset) -> AbstractPolicy:

@@ -64,7 +64,7 @@ def decode(record: object, own: list[object], sizes: Mapping[str, int]) -> Any:
     """Undo `encode`. `sizes` are the lengths of the axes that the enclosing records have named."""
     match record:
         case np.ndarray():
-            return jnp.asarray(record)
+            return jnp.asarray(record, float if record.dtype.kind == "f" else None)
         case list():
             return tuple(decode(item, own, sizes) for item in record)
         case {"type": "key", "data": data, "generator": generator}:
@@ -86,11 +86,6 @@ def decode(record: object, own: list[object], sizes: Mapping[str, int]) -> Any:
 
 def _check(part: object, record: Record, sizes: Mapping[str, int]) -> None:
     """Raise unless a decoded part can act as it did when it was saved."""
-    if record["type"] == "fourier" and np.ndim(record["centre"]) and record["centre"].dtype != jnp.result_type(float):
-        raise InputError(
-            f"The policy's features were drawn in {record['centre'].dtype}, and would differ in another precision. "
-            f"Load it with JAX_ENABLE_X64={int(record['centre'].dtype == np.float64)}."
-        )
     if "ok" in record:  # tracing finds the shapes that no axis names
 
         def advise(policy: AbstractPolicy) -> jax.Array:

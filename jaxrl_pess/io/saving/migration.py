@@ -5,8 +5,11 @@ The names here are those in the files. They stay as they are, whatever the class
 
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
+from jaxrl_pess.estimators.features import fourier_draws
 from jaxrl_pess.io.saving.form import Record
 
 # Classes that became one record with the same fields, but for those in `_FIELDS`.
@@ -26,7 +29,6 @@ _TAGS = {
     "StateFeatures": "standardised",
     "PolynomialFeatures": "monomials",
     "TileFeatures": "tiles",
-    "FourierFeatures": "fourier",
     "NetworkFeatures": "network",
     "Linear": "linear-regression",
     "_Nystrom": "linear-regression",
@@ -72,6 +74,8 @@ def _record(name: str, fields: Record) -> Record | np.ndarray:
         case "_OfState" | "_OfPair":
             tag = "state-landmarks" if name == "_OfState" else "pair-landmarks"
             return {"type": tag, "features": fields["inner"], **fields["landmarks"]}
+        case "FourierFeatures":
+            return {"type": "fourier", **fields, "draws": _fourier_draws(fields)}
         case "_Factor":
             return _cholesky(fields["for_widths"])
     return {"type": _TAGS[name], **fields} if name in _TAGS else fields
@@ -106,6 +110,17 @@ def _regression(fields: Record) -> Record:
         "group_ridge": factors["ridge"],
         **shared,
     }
+
+
+def _fourier_draws(fields: Record) -> np.ndarray | None:
+    """Draw the features from their key, in the precision that they were fitted in. A mixture has many keys."""
+    key, centre = fields["key"], fields["centre"]
+    if not np.ndim(centre):
+        return None
+    words, generator = (key["data"], key["generator"]) if isinstance(key, dict) else (key, None)
+    with jax.enable_x64(centre.dtype == np.float64):
+        draw = jnp.vectorize(lambda key: fourier_draws(key, centre.shape[-1], fields["count"]), signature="()->(d,n)")
+        return np.asarray(draw(jax.random.wrap_key_data(words, impl=generator)))
 
 
 def _cholesky(whitener: np.ndarray) -> np.ndarray:

@@ -127,7 +127,9 @@ RECORDS = {
     "standardised": _standardised(estimators.StateFeatures),
     "monomials": _standardised(estimators.PolynomialFeatures, degree="degree"),
     "tiles": _standardised(estimators.TileFeatures, tiles="tiles", tilings="tilings"),
-    "fourier": _standardised(estimators.FourierFeatures, key="key", count="count", lengthscale="lengthscale"),
+    "fourier": _standardised(
+        estimators.FourierFeatures, key="key", count="count", lengthscale="lengthscale", draws="draws: terms count"
+    ),
     "network": _standardised(estimators.NetworkFeatures, network="network"),
     "state-landmarks": Form(_OfState, inner="features", landmarks=_LANDMARKS),
     "pair-landmarks": Form(_OfPair, inner="features", landmarks=_LANDMARKS),

@@ -12,6 +12,7 @@ from jaxrl_pess._backend.types import Flags, Scalar
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.acting import ContinuousPolicy, Rule
 from jaxrl_pess.core.dynamics import Operator
+from jaxrl_pess.core.inputs import ArrayOrList
 from jaxrl_pess.core.module import Module, field, replace
 from jaxrl_pess.core.solution import Route
 from jaxrl_pess.core.status import Status, require
@@ -107,21 +108,21 @@ class NodePolicy(ContinuousPolicy):
     def horizon(self) -> int:
         return self.steps
 
-    def __call__(self, step: ArrayLike, state: ArrayLike) -> Float[Array, "... A"]:
+    def __call__(self, step: ArrayLike, state: ArrayOrList) -> Float[Array, "... A"]:
         """Return the probability of each action."""
         return self._at(step, state, lambda index, x, ok: jnp.where(ok, self.rule(index, x), jnp.nan))
 
-    def advised(self, step: ArrayLike, state: ArrayLike) -> Bool[Array, "..."]:
+    def advised(self, step: ArrayLike, state: ArrayOrList) -> Bool[Array, "..."]:
         """Say whether the state is among the nodes, and the log has any evidence about it."""
         return self._at(step, state, lambda _, x, ok: ok & self.nodes.is_near(self.covered, x))
 
-    def advice(self, step: ArrayLike, state: ArrayLike) -> Float[Array, "... A"]:
+    def advice(self, step: ArrayLike, state: ArrayOrList) -> Float[Array, "... A"]:
         return self(step, state) * self.advised(step, state)[..., None]
 
     def unless_failed(self, ok: Bool[Array, ""]) -> "NodePolicy":
         return replace(self, ok=self.ok & ok)
 
-    def _at(self, step: ArrayLike, state: ArrayLike, function: Callable[[Array, Array, Array], Array]) -> Array:
+    def _at(self, step: ArrayLike, state: ArrayOrList, function: Callable[[Array, Array, Array], Array]) -> Array:
         """Apply `function(step, state, is_valid)` to each state."""
         index, states, is_in_range = inputs.as_query(step, state, self.horizon, self.nodes.points.shape[1])
         results = jax.vmap(lambda x: function(jnp.asarray(index), x, self.ok & is_in_range & jnp.isfinite(x).all()))(
