@@ -10,7 +10,7 @@ from jaxrl_pess.core.module import replace
 from jaxrl_pess.core.policy import Policy
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.fitting.arrays import pair_counts, sample_of
-from jaxrl_pess.fitting.verdict.cells import action_indicators
+from jaxrl_pess.fitting.cells import action_indicators
 from jaxrl_pess.io import Log
 
 # A step's own count of an action overrules that of all steps once this many would be expected.

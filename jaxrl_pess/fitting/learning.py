@@ -26,7 +26,7 @@ from jaxrl_pess.estimators.protocol import Estimator
 from jaxrl_pess.fitting.candidates import Candidates
 from jaxrl_pess.fitting.choices import BETAS
 from jaxrl_pess.fitting.habits import shares
-from jaxrl_pess.fitting.splitting import Split
+from jaxrl_pess.fitting.verdict.split import Split
 from jaxrl_pess.fitting.verdict.weights import advice_on
 
 # The written policy drops actions that are less likely than this.

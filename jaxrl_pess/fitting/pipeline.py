@@ -15,11 +15,11 @@ from jaxrl_pess.fitting.choices import Dynamics, EstimatorName, choose, choose_b
 from jaxrl_pess.fitting.learning import learn, needs_estimator
 from jaxrl_pess.fitting.origin import Origin
 from jaxrl_pess.fitting.result import Fitted
-from jaxrl_pess.fitting.splitting import Split
 from jaxrl_pess.fitting.verdict.finding import BoundKind, WithheldError
 from jaxrl_pess.fitting.verdict.logger import balancing_weights
 from jaxrl_pess.fitting.verdict.propensities import with_checked_propensities
 from jaxrl_pess.fitting.verdict.routes import judge
+from jaxrl_pess.fitting.verdict.split import Split, part
 from jaxrl_pess.fitting.verdict.units import with_unit
 from jaxrl_pess.io import Advisor, Log, read_log
 from jaxrl_pess.registry import ALGORITHMS, added_names
@@ -86,7 +86,7 @@ def fit(
     # Only the library's own code is sure not to depend on where a measurement's zero lies.
     if log.vectors is not None and isinstance(estimator, str) and (is_built_in or needs_estimator(algorithm)):
         origin = Origin.of(log, discount, only_if_far=not is_built_in)
-    selection = choose(origin.subtracted_from(splitting.part(log, ~is_held)), discount, estimator, dynamics)
+    selection = choose(origin.subtracted_from(part(log, ~is_held)), discount, estimator, dynamics)
     log, origin = selection.view(log), Origin() if selection.on_labels else origin
     _check_size(log, as_table=selection.on_labels)
     if bound == "proved" and not selection.on_labels and log.propensity is None:

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from jaxrl_pess.fitting.verdict.cells import CellSums, key_of
+from jaxrl_pess.fitting.cells import CellSums, key_of
 from jaxrl_pess.fitting.verdict.observations import Examples, Observations, Predictor
 
 # The rows' worth of the coarser estimate that a cell may be shrunk by. The last leaves the cells out.

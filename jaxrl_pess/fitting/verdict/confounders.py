@@ -3,7 +3,7 @@
 import numpy as np
 
 from jaxrl_pess.fitting.arrays import rows_by_step, sample_of
-from jaxrl_pess.fitting.verdict.cells import action_indicators, centred, indicators, mean_of_others, numbered
+from jaxrl_pess.fitting.cells import action_indicators, centred, indicators, mean_of_others, numbered
 from jaxrl_pess.fitting.verdict.finding import WithheldError
 from jaxrl_pess.fitting.verdict.observations import Encoding, Observations
 from jaxrl_pess.fitting.verdict.statistics import is_significant, unexplained, without_rounding, z_scores

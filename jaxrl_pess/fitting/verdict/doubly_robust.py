@@ -19,11 +19,11 @@ from jaxrl_pess.core.acting import AbstractPolicy
 from jaxrl_pess.core.guarded import least_propensity
 from jaxrl_pess.fitting.arrays import rows_by_step, sample_of
 from jaxrl_pess.fitting.candidates import Candidates, probabilities_of_each
-from jaxrl_pess.fitting.splitting import Split
 from jaxrl_pess.fitting.verdict.finding import FAILURE_PROBABILITY, Finding, Interval, WithheldError
 from jaxrl_pess.fitting.verdict.learners import classify, regress
 from jaxrl_pess.fitting.verdict.observations import Examples, Observations, Predictor
 from jaxrl_pess.fitting.verdict.propensities import weights_misfit
+from jaxrl_pess.fitting.verdict.split import Split
 from jaxrl_pess.fitting.verdict.statistics import interval
 from jaxrl_pess.fitting.verdict.units import unit_of_episodes, unit_of_rows
 from jaxrl_pess.fitting.verdict.weights import WeightedEpisodes, is_cut

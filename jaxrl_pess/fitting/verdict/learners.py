@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from jaxrl_pess.fitting.cells import key_of
 from jaxrl_pess.fitting.verdict import smooth_models
 from jaxrl_pess.fitting.verdict.cell_models import cell_means, cell_shares
-from jaxrl_pess.fitting.verdict.cells import key_of
 from jaxrl_pess.fitting.verdict.observations import Encoding, Examples, Observations, Predictor
 
 _FOLDS, _BLENDED, _LEAST_ROWS = 4, 4, 40

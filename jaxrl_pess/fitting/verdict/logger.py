@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxrl_pess.core.guarded import least_propensity
 from jaxrl_pess.fitting.arrays import sample_of
-from jaxrl_pess.fitting.verdict.cells import numbered
+from jaxrl_pess.fitting.cells import numbered
 from jaxrl_pess.fitting.verdict.learners import classify, regress
 from jaxrl_pess.fitting.verdict.observations import Examples, Observations
 from jaxrl_pess.fitting.verdict.units import unit_of_rows

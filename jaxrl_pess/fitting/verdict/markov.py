@@ -24,8 +24,8 @@ from jaxrl_pess.estimators.protocol import Estimator
 from jaxrl_pess.fitting.arrays import episodes_of, pair_counts, sample_of
 from jaxrl_pess.fitting.candidates import Candidates, stacked, unstacked
 from jaxrl_pess.fitting.habits import shares
-from jaxrl_pess.fitting.splitting import Split
 from jaxrl_pess.fitting.verdict.finding import FAILURE_PROBABILITY, Finding, Interval, WithheldError
+from jaxrl_pess.fitting.verdict.split import Split
 from jaxrl_pess.fitting.verdict.statistics import interval
 from jaxrl_pess.fitting.verdict.units import unit_of_episodes
 from jaxrl_pess.fitting.verdict.weights import WeightedEpisodes, is_cut

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxrl_pess.fitting.verdict.cells import commonest, key_of
+from jaxrl_pess.fitting.cells import commonest, key_of
 from jaxrl_pess.io import Log
 
 _MOST_INDICATORS = 64

@@ -7,9 +7,9 @@ import numpy as np
 
 from jaxrl_pess.core.guarded import least_propensity
 from jaxrl_pess.fitting.arrays import sample_of
+from jaxrl_pess.fitting.cells import commonest, indicators
 from jaxrl_pess.fitting.habits import Habits
-from jaxrl_pess.fitting.splitting import Split
-from jaxrl_pess.fitting.verdict.cells import commonest, indicators
+from jaxrl_pess.fitting.verdict.split import Split
 from jaxrl_pess.fitting.verdict.units import unit_of_rows
 from jaxrl_pess.fitting.verdict.weights import MOST_WEIGHT
 from jaxrl_pess.io import Log

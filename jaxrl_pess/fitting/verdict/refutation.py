@@ -6,11 +6,11 @@ import numpy as np
 
 from jaxrl_pess.fitting.arrays import pair_counts, sample_of
 from jaxrl_pess.fitting.candidates import Candidates
-from jaxrl_pess.fitting.splitting import Split
-from jaxrl_pess.fitting.verdict.cells import centred, indicators, mean_of_others, numbered
+from jaxrl_pess.fitting.cells import centred, indicators, mean_of_others, numbered
 from jaxrl_pess.fitting.verdict.confounders import features_of
 from jaxrl_pess.fitting.verdict.finding import WithheldError
 from jaxrl_pess.fitting.verdict.observations import mean_so_far, previous
+from jaxrl_pess.fitting.verdict.split import Split
 from jaxrl_pess.fitting.verdict.statistics import is_significant, unexplained, without_rounding, z_scores
 from jaxrl_pess.fitting.verdict.units import unit_of_rows
 from jaxrl_pess.fitting.verdict.weights import is_cut

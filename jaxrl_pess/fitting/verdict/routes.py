@@ -7,13 +7,13 @@ import numpy as np
 from jaxrl_pess.estimators import Table
 from jaxrl_pess.fitting.arrays import sample_of
 from jaxrl_pess.fitting.candidates import Candidates
-from jaxrl_pess.fitting.splitting import Split
 from jaxrl_pess.fitting.verdict import refutation
 from jaxrl_pess.fitting.verdict.confounders import check_spare_columns
 from jaxrl_pess.fitting.verdict.doubly_robust import DoublyRobust
 from jaxrl_pess.fitting.verdict.finding import BoundKind, Finding, WithheldError
 from jaxrl_pess.fitting.verdict.markov import MarkovModel
 from jaxrl_pess.fitting.verdict.proved import with_proof
+from jaxrl_pess.fitting.verdict.split import Split
 from jaxrl_pess.fitting.verdict.weights import WeightedEpisodes
 from jaxrl_pess.io import Log
 from jaxrl_pess.io.reading import names

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from jaxrl_pess.fitting.cells import action_indicators, commonest
 from jaxrl_pess.fitting.verdict.cell_models import cell_shares
-from jaxrl_pess.fitting.verdict.cells import action_indicators, commonest
 from jaxrl_pess.fitting.verdict.observations import Encoding, Examples, Observations, Predictor
 from jaxrl_pess.fitting.verdict.statistics import critical, unexplained
 

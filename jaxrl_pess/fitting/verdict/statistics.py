@@ -5,7 +5,7 @@ from statistics import NormalDist
 import numpy as np
 import scipy
 
-from jaxrl_pess.fitting.verdict.cells import numbered, sums_by
+from jaxrl_pess.fitting.cells import numbered, sums_by
 from jaxrl_pess.fitting.verdict.finding import Interval
 
 # Beyond this many, units are resampled in batches, whose sums keep the skewness that matters to their mean.

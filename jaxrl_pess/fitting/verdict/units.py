@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from jaxrl_pess.fitting.verdict.cells import commonest, numbered
+from jaxrl_pess.fitting.cells import commonest, numbered
 from jaxrl_pess.io import Log
 from jaxrl_pess.io.reading import names
 from jaxrl_pess.io.reading.covariates import Covariate
