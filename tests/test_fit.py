@@ -14,6 +14,7 @@ from jaxrl_pess.cli.main import app
 from jaxrl_pess.fitting import arrays, learning, splitting
 from jaxrl_pess.fitting.choices import Selection
 from jaxrl_pess.fitting.verdict.markov import MarkovModel
+from jaxrl_pess.fitting.verdict.split import Split
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
 FORMULA, SCRIPT = "=1+1", "<script>alert(1)</script>"
@@ -234,7 +235,7 @@ def test_the_rest_of_a_rare_cut_episode_counts_at_its_most(rng):
     """Rewards are 0 or 1, and the last of 200 episodes lacks its second step."""
     rows = {"episode": np.arange(399) // 2, "action": np.zeros(399), "reward": rng.integers(2, size=399)}
     log = jp.read_log(rows, short_episodes="cut")
-    split = splitting.Split.of(log, np.zeros(200, bool), 1.0, Selection("table", jp.estimators.Table(), True), 0)
+    split = Split.of(log, np.zeros(200, bool), 1.0, Selection("table", jp.estimators.Table(), True), 0)
     found = MarkovModel(split, None, pools_steps=True)
     assert found.episodes.cut_at is None
     assert_allclose(np.mean(found.episodes.returns), (log.reward.sum() + 1) / 200, rtol=1e-6)
