@@ -7,7 +7,9 @@ import chex
 import jax
 from jaxtyping import Array
 
-Carry, Inputs, Output = TypeVar("Carry"), TypeVar("Inputs"), TypeVar("Output")
+Carry = TypeVar("Carry")
+Inputs = TypeVar("Inputs")
+Output = TypeVar("Output")
 
 
 def scan_steps(

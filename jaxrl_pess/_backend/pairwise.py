@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxrl_pess._backend.arrays import matmul
-from jaxrl_pess._backend.layout import in_order, stored
+from jaxrl_pess._backend.layout import in_order
 
 # Up to this many coordinates, a distance is summed term by term: exact, and fused with what follows.
 _UNROLLED = 16
@@ -19,8 +19,7 @@ def pairwise(
     """Return `function(left[i], right[j])`, as floats."""
     # With each coordinate's values side by side, its terms vectorise across inputs.
     on_all = jax.vmap(jax.vmap(function, (None, 1)), (0, None))
-    # Fused into a product, the function would be interpreted one operation at a time.
-    return stored(on_all(stored(left), _by_coordinate(right)).astype(float))
+    return on_all(left, _by_coordinate(right)).astype(float)
 
 
 def squared_distance(x: Float[Array, " d"], y: Float[Array, " d"]) -> Float[Array, ""]:

@@ -1,5 +1,7 @@
 """Searches along short rows, in forms that vectorise across the rows. `argmax` and `searchsorted` do not."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -25,7 +27,7 @@ def max_and_argmax(rows: Float[Array, "n width"]) -> tuple[Float[Array, " n"], I
 
 
 @max_and_argmax.defjvp
-def _max_and_argmax_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[object, object]:
+def _max_and_argmax_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple[Array, Array], Any]:
     """The derivative of `max` divides by the number of entries equal to it, which recomputing them can round to 0."""
     best, place = max_and_argmax(*primals)
     return (best, place), (jax.vmap(lookup)(tangents[0], place), np.zeros(len(best), jax.dtypes.float0))
