@@ -1,7 +1,6 @@
 """Every kernel in `ops`, beside NumPy or SciPy on the whole batch at once."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
@@ -19,7 +18,7 @@ MATRICES, SQUARES = [(30, 4), (300, 16), (2000, 64)], [(4,), (16,), (40,)]
 TABLES, LENGTHS = [(8, 2), (64, 8), (500, 20)], [(64,), (1000,), (30_000,)]
 
 
-def job(*shapes: list[tuple[int, ...]]) -> Callable[[Any], None]:
+def job(*shapes: list[tuple[int, ...]]) -> Callable[[Callable[..., Case]], None]:
     return lambda build: JOBS.update({build.__name__: Job(build, *shapes)})
 
 
@@ -33,7 +32,7 @@ def _pack(matrices: np.ndarray) -> np.ndarray:
     return np.take(matrices.reshape(len(matrices), -1), row * matrices.shape[-1] + column, axis=1)
 
 
-def _draws(function: Callable[..., Any], peer: Callable[..., Any], *inputs: np.ndarray) -> Case:
+def _draws(function: Callable[..., object], peer: Callable[..., object], *inputs: np.ndarray) -> Case:
     rng = np.random.default_rng(1)
     numpy = Peer("NumPy", lambda n: peer(rng, *(x[:n] for x in inputs)), False, 1000)
     return Case(function, (jp.keys(0, len(inputs[0])), *inputs), [numpy], "random")

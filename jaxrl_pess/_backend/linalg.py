@@ -109,7 +109,8 @@ def _twin_of(original: Primitive) -> Primitive:
 
     def on_cpu(context: mlir.LoweringRuleContext, *operands: mlir.Value, **params: object) -> Any:
         # A loop cannot run along an axis that is sharded explicitly, so the compiler is left to place the operands.
-        unsharded = [x.update(sharding=x.sharding.update(spec=PartitionSpec())) for x in context.avals_in]
+        shapes = [x for x in context.avals_in if isinstance(x, jax.core.ShapedArray)]
+        unsharded = [x.update(sharding=x.sharding.update(spec=PartitionSpec())) for x in shapes]
         return mlir.lower_fun(looped, twin.multiple_results)(context.replace(avals_in=unsharded), *operands, **params)
 
     twin = Primitive(original.name)

@@ -1,25 +1,18 @@
 """A `scan` that shares what all of its steps have in common."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import chex
 import jax
 from jaxtyping import Array
 
 Carry = TypeVar("Carry")
-Inputs = TypeVar("Inputs")
-Output = TypeVar("Output")
 
 
 def scan_steps(
-    step: Callable[[Carry, Inputs], tuple[Carry, Output]],
-    carry: Carry,
-    per_step: Inputs,
-    length: int,
-    *,
-    reverse: bool = False,
-) -> tuple[Carry, Output]:
+    step: Callable[..., tuple[Carry, object]], carry: Carry, per_step: object, length: int, *, reverse: bool = False
+) -> tuple[Carry, Any]:
     """Like `lax.scan`, but a leaf with a leading axis of length 1 is shared by every step, never copied."""
     leaves, structure = jax.tree.flatten(per_step)
     for leaf in leaves:
@@ -27,7 +20,7 @@ def scan_steps(
     shared = [leaf[0] if len(leaf) == 1 else None for leaf in leaves]
     scanned = [None if len(leaf) == 1 else leaf for leaf in leaves]
 
-    def body(carry: Carry, sliced: list[Array | None]) -> tuple[Carry, Output]:
+    def body(carry: Carry, sliced: list[Array | None]) -> tuple[Carry, object]:
         return step(carry, structure.unflatten([b if a is None else a for a, b in zip(shared, sliced, strict=True)]))
 
     if jax.sharding.get_abstract_mesh().manual_axes:

@@ -28,8 +28,8 @@ class StateFeatures(Module):
     To write your own map of it, subclass this and override `transform`.
     """
 
-    centre: Scalar = field(default=0.0, kw_only=True)
-    scale: Scalar = field(default=1.0, kw_only=True)
+    centre: Array | float = field(default=0.0, kw_only=True)
+    scale: Array | float = field(default=1.0, kw_only=True)
 
     def transform(self, x: Float[Array, " dim"]) -> Float[Array, " d"]:
         return x

@@ -1,19 +1,24 @@
 """Loops over the steps of an episode, and the greedy choice that closes each backup."""
 
 from collections.abc import Callable
+from typing import TypeVar
 
 import chex
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Integer
 
 from jaxrl_pess._backend.arrays import lookup
-from jaxrl_pess._backend.loops import Carry, Inputs, Output, scan_steps
+from jaxrl_pess._backend.loops import scan_steps
 from jaxrl_pess._backend.search import max_and_argmax
+
+Values = TypeVar("Values")
+Inputs = TypeVar("Inputs")
+Output = TypeVar("Output")
 
 
 def backward_induction(
-    backup: Callable[[Carry, Inputs], tuple[Carry, Output]], final_values: Carry, per_step: Inputs, horizon: int
-) -> tuple[Carry, Output]:
+    backup: Callable[[Values, Inputs], tuple[Values, Output]], final_values: Values, per_step: Inputs, horizon: int
+) -> tuple[Values, Output]:
     """Run a backup from the last step down to the first (Jin et al., Algorithm 1).
 
         Vₕ, outputₕ = backup(Vₕ₊₁, per_stepₕ),  for h = H − 1, …, 0

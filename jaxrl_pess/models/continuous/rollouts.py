@@ -110,7 +110,7 @@ class RolloutNodes(Nodes):
 
     def is_near(self, marked: Array, state: Array) -> Array:
         """Near is within one standard deviation on average over the coordinates."""
-        squares = jnp.mean(((self.states - state[None]) / self.features.scale[None]) ** 2, axis=1)
+        squares = jnp.mean(((self.states - state[None]) / jnp.atleast_2d(self.features.scale)) ** 2, axis=1)
         return marked[squares.argmin()] & (squares.min() <= 1)
 
 
