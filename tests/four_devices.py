@@ -124,6 +124,15 @@ def explicit_axes():
         assert found.sharding.spec[0] == "x" and np.isfinite(found).all()
         assert_allclose(found, trials(keys), atol=1e-4)
 
+    def solved(scale):  # with explicit axes, a closure keeps the solve from changing the mesh's type
+        estimator = estimators.Linear(lambda state, action: scale * (state + action))
+        data = jp.Dataset.from_transitions(np.ones((4, 1)), np.arange(4) % 2, np.ones(4), np.ones((4, 1)))
+        return jp.solve(jp.PEVI(estimator), jp.Task(1, None, 2), data).value
+
+    expected = float(solved(jnp.ones(1)))
+    with jax.set_mesh(EXPLICIT):
+        assert_allclose(solved(jnp.ones(1)), expected, atol=1e-4)
+
 
 if __name__ == "__main__":
     globals()[sys.argv[1]]()

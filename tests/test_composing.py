@@ -38,6 +38,8 @@ def policy_and_states(kind):
         return jp.plan(RIVER).policy, np.arange(6)
     if kind == "fitted":
         return jp.solve(jp.PEVI(jp.estimators.Linear(jp.estimators.PolynomialFeatures())), *market()).policy, POINTS
+    if kind == "kernel":
+        return jp.solve(jp.PEVI(jp.estimators.Kernel(jp.estimators.RBF())), *market()).policy, POINTS
     if kind == "guarded":
         leaf = np.zeros((1, 0)), np.zeros(1, int), np.zeros(1), np.zeros((1, 2), int), np.array([[0.5, 0.5]])
         return Guarded(policy_and_states("fitted")[0], HabitTree(*leaf, depth=1)), POINTS
@@ -108,6 +110,13 @@ def test_an_exported_solve_runs_in_a_fresh_process(tmp_path):
     done = subprocess.run(command, env=QUICK, capture_output=True, text=True)
     solution = jp.solve(jp.PEVI(beta=0.25), RIVER.task, river_log())
     assert done.stdout == f"{solution} {jp.plan(RIVER).policy.actions.tolist()}\n", done.stderr
+
+
+@pytest.mark.parametrize("kind", ["fitted", "kernel", "guarded", "node"])
+def test_a_policy_on_continuous_states_can_be_an_exported_result(kind):
+    policy = policy_and_states(kind)[0]
+    restored = jax.export.deserialize(exported(lambda: policy)).call()
+    assert_allclose(restored(0, POINTS), policy(0, POINTS), atol=1e-6)
 
 
 def test_code_is_not_serialised():

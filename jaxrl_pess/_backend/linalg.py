@@ -22,6 +22,7 @@ from jax.sharding import PartitionSpec
 from jaxtyping import Array, Float
 
 from jaxrl_pess._backend import pivots
+from jaxrl_pess._backend.sharding import on_any_mesh
 
 Result = TypeVar("Result")
 
@@ -33,6 +34,7 @@ def cholesky(matrix: Float[Array, "*batch d d"], *, symmetrize_input: bool = Tru
 
 
 @partial(jax.jit, static_argnames="transpose")
+@on_any_mesh
 def solve_lower(
     factor: Float[Array, "*batch d d"], right: Float[Array, "*batch d n"], *, transpose: bool = False
 ) -> Float[Array, "*batch d n"]:

@@ -1,6 +1,5 @@
 """Run code that knows nothing of meshes on arrays that are sharded over one."""
 
-import contextlib
 from collections.abc import Callable
 from functools import wraps
 from typing import ParamSpec, TypeVar
@@ -30,8 +29,11 @@ def on_any_mesh(function: Callable[Arguments, Results]) -> Callable[Arguments, R
         if explicit:
             mesh = jax.typeof(explicit[min(explicit)]).sharding.mesh
             whole = NamedSharding(mesh, PartitionSpec())  # `vmap` adds its own axis to this
-            with contextlib.suppress(ValueError):  # JAX refuses if a user's function closes over such an array
+            try:
                 return jax.sharding.auto_axes(of_arrays, axes=mesh.explicit_axes, out_sharding=whole)(explicit)
+            except ValueError as error:
+                if "mesh" not in str(error).lower():  # JAX refuses if a user's function closes over such an array
+                    raise
         return function(*arguments, **keywords)
 
     return run

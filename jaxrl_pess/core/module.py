@@ -102,7 +102,9 @@ def _from_parts(kind: type[M], aux_data: dict[str, object], children: Sequence[o
 
 def exportable(kind: type[T]) -> type[T]:
     """Let `jax.export` save a named tuple, as it can every `Module`."""
-    return jax.export.register_namedtuple_serialization(kind, serialized_name=_full_name(kind))
+    with contextlib.suppress(ValueError):  # its module was reloaded
+        jax.export.register_namedtuple_serialization(kind, serialized_name=_full_name(kind))
+    return kind
 
 
 def as_pytree(function: Callable[..., T]) -> Callable[..., T]:

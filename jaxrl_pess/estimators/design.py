@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, Int
 from jaxrl_pess._backend.arrays import matmul
 from jaxrl_pess._backend.blocks import map_blocks
 from jaxrl_pess._backend.types import Flags, Scalar
-from jaxrl_pess.core.module import Module, field, replace
+from jaxrl_pess.core.module import Module, exportable, field, replace
 from jaxrl_pess.core.status import InputError, Status, first_cause, require
 from jaxrl_pess.estimators.base import Factor, FeatureEstimator, View, residual_squares, ridge_unit
 from jaxrl_pess.estimators.experience import Targets, map_steps, weighted_mean
@@ -18,6 +18,7 @@ from jaxrl_pess.estimators.protocol import Estimate
 _MOST_FEATURE_ENTRIES = 2**30
 
 
+@exportable
 class Regression(NamedTuple):
     """The result of regressing one step's targets."""
 

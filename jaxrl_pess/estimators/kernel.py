@@ -12,7 +12,7 @@ from jaxrl_pess._backend.layout import spare_rows
 from jaxrl_pess._backend.packed import feature_table
 from jaxrl_pess._backend.types import Flags, Scalar
 from jaxrl_pess.core import inputs as given
-from jaxrl_pess.core.module import assemble, field
+from jaxrl_pess.core.module import assemble, exportable, field
 from jaxrl_pess.core.status import InputError, Status, first_cause, require
 from jaxrl_pess.core.task import Task
 from jaxrl_pess.estimators import nystrom
@@ -32,6 +32,7 @@ _MOST_CROSS_ENTRIES = 2**29
 _NO_WEIGHT = 1e-18
 
 
+@exportable
 class _KernelFactor(NamedTuple):
     kept: Array | None
     """Which inputs are kept, if not all: those that were logged."""

@@ -9,6 +9,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxrl_pess._backend.arrays import safe_divide
 from jaxrl_pess._backend.loops import scan_steps
+from jaxrl_pess._backend.sharding import on_any_mesh
 from jaxrl_pess._backend.types import Flags
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.dataset import Dataset
@@ -87,6 +88,7 @@ def _checked(mdp: MDP, episodes: int | Array, pooled: bool, status: Flags) -> tu
 
 
 @partial(jax.jit, static_argnums=(5, 6))
+@on_any_mesh
 def _collect_counts(
     key: Array, mdp: MDP, policy: Policy, episodes: Array, status: Flags, pooled: bool, way: Way
 ) -> Dataset:

@@ -9,6 +9,7 @@ from jaxtyping import Array, ArrayLike
 
 from jaxrl_pess._backend.arrays import lookup
 from jaxrl_pess._backend.loops import scan_steps
+from jaxrl_pess._backend.sharding import on_any_mesh
 from jaxrl_pess._backend.types import Flags
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.dataset import Dataset
@@ -68,6 +69,7 @@ def collect_every_pair(key: Array, mdp: MDP, draws: int) -> Dataset:
 
 
 @partial(jax.jit, static_argnums=2)
+@on_any_mesh
 def _collect_every_pair(key: Array, mdp: MDP, draws: int) -> Dataset:
     # Draw by draw, so that a larger log extends a smaller one and every fold of a split covers every pair.
     pair = jnp.tile(jnp.arange(mdp.task.num_pairs, dtype=jnp.uint32), draws)
@@ -108,6 +110,7 @@ def _simulated_row(key: Array, simulator: Simulator, draw_pair: PairSampler, num
 
 
 @partial(jax.jit, static_argnums=4)
+@on_any_mesh
 def _collect_pairs(key: Array, mdp: MDP, chances: Array, status: Flags, rows: int) -> Dataset:
     pair_key, outcome_key = jax.random.split(key)
     pair = alias_draw(alias_table(chances.reshape(1, -1)), jnp.uint32(0), random_bits(pair_key, 1, rows)[0])

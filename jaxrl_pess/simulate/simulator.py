@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxrl_pess._backend.arrays import matmul
 from jaxrl_pess._backend.loops import scan_steps
+from jaxrl_pess._backend.sharding import on_any_mesh
 from jaxrl_pess._backend.types import Scalar
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.acting import AbstractPolicy, ContinuousPolicy, Mixture, Rule, on_vectors
@@ -80,6 +81,7 @@ def simulate(key: Array, simulator: Simulator, policy: object, episodes: int) ->
 
 
 @partial(jax.jit, static_argnums=3)
+@on_any_mesh
 def _simulate(key: Array, simulator: Simulator, policy: ContinuousPolicy, episodes: int) -> Dataset:
     horizon, actions = simulator.task.horizon, simulator.task.num_actions
 

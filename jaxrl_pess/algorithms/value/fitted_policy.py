@@ -12,7 +12,7 @@ from jaxrl_pess.algorithms.value.frames import Frame
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.acting import ContinuousPolicy
 from jaxrl_pess.core.inputs import ArrayOrList
-from jaxrl_pess.core.module import field, replace
+from jaxrl_pess.core.module import exportable, field, replace
 from jaxrl_pess.core.policy import at_step
 from jaxrl_pess.core.status import InputError
 from jaxrl_pess.core.task import Task
@@ -23,6 +23,7 @@ from jaxrl_pess.estimators.design import Factored, Regression
 _REACH = 0.5
 
 
+@exportable
 class Support(NamedTuple):
     """The box of states that are near enough to the log. A regression would extrapolate to any distance."""
 
@@ -46,6 +47,7 @@ class Support(NamedTuple):
         return view._replace(coverage=coverage.ravel())
 
 
+@exportable
 class StepFit(NamedTuple):
     """What one step contributes to the policy."""
 
