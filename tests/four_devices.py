@@ -101,6 +101,9 @@ def placement():
         batched = jp.batch(function, (0, None))
         for form in (batched, jax.jit(batched)):
             assert_allclose(form(on(mesh, keys, "x"), on(mesh, scale, "x"))[0], batched(keys, scale)[0], atol=1e-6)
+        with jax.set_mesh(mesh):
+            slope = jax.grad(lambda s, x: jp.batch(jnp.multiply, (0, None))(x, s).sum())(2.0, on(mesh, scale, "x"))
+        assert slope == scale.sum()
         assert batched(on(mesh, keys[:0], "x"), scale)[0].shape == (0, 4)
 
 

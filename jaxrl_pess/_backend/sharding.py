@@ -2,23 +2,22 @@
 
 from collections.abc import Callable
 from functools import wraps
-from typing import ParamSpec, TypeVar
+from typing import Any, TypeVar
 
 import jax
 from jax.sharding import NamedSharding, PartitionSpec
 
-Arguments = ParamSpec("Arguments")
 Results = TypeVar("Results")
 
 
-def on_any_mesh(function: Callable[Arguments, Results]) -> Callable[Arguments, Results]:
+def on_any_mesh(function: Callable[..., Results]) -> Callable[..., Results]:
     """Leave the sharding inside `function` to the compiler, even if its arguments have explicit mesh axes.
 
     With explicit axes JAX refuses to gather from a shared table, or to scatter, under `vmap`.
     """
 
     @wraps(function)
-    def run(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Results:
+    def run(*arguments: object, **keywords: object) -> Any:
         leaves, structure = jax.tree.flatten((arguments, keywords))
         explicit = {index: x for index, x in enumerate(leaves) if _has_explicit_axes(x)}
 
@@ -32,7 +31,8 @@ def on_any_mesh(function: Callable[Arguments, Results]) -> Callable[Arguments, R
             try:
                 return jax.sharding.auto_axes(of_arrays, axes=mesh.explicit_axes, out_sharding=whole)(explicit)
             except ValueError as error:
-                if "mesh" not in str(error).lower():  # JAX refuses if a user's function closes over such an array
+                # JAX refuses to change the mesh around a user's function that closes over an array with explicit axes.
+                if "mesh" not in str(error).lower():
                     raise
         return function(*arguments, **keywords)
 

@@ -9,7 +9,7 @@ from typing import TypeGuard
 import jax
 import jax.core
 from jax import Array
-from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxrl_pess._backend.types import Device, Numbers
 from jaxrl_pess._batch.chunks import in_chunks, pad
@@ -20,7 +20,7 @@ from jaxrl_pess._batch.staging import Stages
 def is_free(leaves: Sequence[object]) -> bool:
     """Say whether the runtime may place the work itself: nothing is traced or on a mesh, and no mesh is set."""
     arrays = (x for x in leaves if isinstance(x, Array))
-    is_plain = (not isinstance(x, jax.core.Tracer) and isinstance(x.sharding, SingleDeviceSharding) for x in arrays)
+    is_plain = (not isinstance(x, jax.core.Tracer) and jax.typeof(x).sharding.mesh.empty for x in arrays)
     return jax.sharding.get_abstract_mesh().empty and all(is_plain)
 
 
