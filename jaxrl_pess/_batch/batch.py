@@ -12,7 +12,7 @@ from jax.sharding import NamedSharding
 from jax.stages import Traced
 from jax.typing import ArrayLike
 
-from jaxrl_pess._backend.types import Device, Numbers
+from jaxrl_pess._backend import Device, Numbers
 from jaxrl_pess._batch import placement
 from jaxrl_pess._batch.chunks import chunk_size, in_chunks
 from jaxrl_pess._batch.cores import OnCores, core_count

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxrl_pess._backend.types import Device
+from jaxrl_pess._backend import Device
 from jaxrl_pess._batch.staging import Stages
 
 # Sizes are set against the largest array of one example, of which several are alive at a time.

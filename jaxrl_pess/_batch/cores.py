@@ -18,8 +18,8 @@ from jax import Array
 from jax.core import ShapedArray
 from jax.stages import Compiled
 
+from jaxrl_pess._backend import Numbers
 from jaxrl_pess._backend.compiler import ONE_CORE_OPTIONS
-from jaxrl_pess._backend.types import Numbers
 from jaxrl_pess._batch.chunks import run_chunk
 from jaxrl_pess._batch.staging import Stages
 

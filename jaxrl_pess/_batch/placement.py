@@ -11,7 +11,7 @@ import jax.core
 from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxrl_pess._backend.types import Device, Numbers
+from jaxrl_pess._backend import Device, Numbers
 from jaxrl_pess._batch.chunks import in_chunks, pad
 from jaxrl_pess._batch.plain import Results
 from jaxrl_pess._batch.staging import Stages

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxrl_pess._backend.types import Numbers, PyTreeDef
+from jaxrl_pess._backend import Numbers, PyTreeDef
 
 Axes = int | Sequence[int | None] | None
 Results = TypeVar("Results")

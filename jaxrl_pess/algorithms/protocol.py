@@ -4,10 +4,7 @@ import abc
 
 from jaxtyping import Array
 
-from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.module import Module
-from jaxrl_pess.core.solution import Solution
-from jaxrl_pess.core.task import Task
+from jaxrl_pess.core import Dataset, Module, Solution, Task
 
 
 class Algorithm(Module):

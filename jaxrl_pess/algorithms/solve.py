@@ -5,12 +5,7 @@ from jaxtyping import Array
 
 from jaxrl_pess._backend.sharding import on_any_mesh
 from jaxrl_pess.algorithms.protocol import Algorithm
-from jaxrl_pess.core import inputs
-from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.module import replace
-from jaxrl_pess.core.solution import Solution
-from jaxrl_pess.core.status import InputError, Status, first_cause
-from jaxrl_pess.core.task import Task
+from jaxrl_pess.core import Dataset, InputError, Solution, Status, Task, first_cause, inputs, replace
 
 _ABOUT_ROWS = Status.BAD_INDEX | Status.BAD_REWARD | Status.BAD_EPISODE
 

@@ -10,9 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike
 
 from jaxrl_pess.checks.problem import equivalent_logs
-from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.status import InputError, Status
-from jaxrl_pess.core.task import Task
+from jaxrl_pess.core import Dataset, InputError, Status, Task
 
 T = TypeVar("T")
 Given = TypeVar("Given")

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxrl_pess._backend.arrays import matmul
+from jaxrl_pess._backend import matmul
 from jaxrl_pess.algorithms.protocol import Algorithm
 from jaxrl_pess.algorithms.value.backup import Choice, Step, choose_clipped
 from jaxrl_pess.algorithms.value.iteration import FittedIteration
@@ -16,12 +16,7 @@ from jaxrl_pess.algorithms.value.penalties import Penalty
 from jaxrl_pess.algorithms.value.pevi import PEVI
 from jaxrl_pess.checks.contract import TOLERANCE, Contract, Results, Trial, is_close
 from jaxrl_pess.checks.problem import problem
-from jaxrl_pess.core import inputs
-from jaxrl_pess.core.acting import AbstractPolicy, Mixture
-from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.solution import Solution
-from jaxrl_pess.core.status import Status
-from jaxrl_pess.core.task import Task
+from jaxrl_pess.core import AbstractPolicy, Dataset, Mixture, Solution, Status, Task, inputs
 from jaxrl_pess.estimators import FeatureEstimator, StateFeatures
 from jaxrl_pess.estimators.base import ridge_unit
 from jaxrl_pess.estimators.protocol import Estimator, Logged

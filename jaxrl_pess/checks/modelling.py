@@ -7,11 +7,8 @@ from jaxtyping import Array, Float
 
 from jaxrl_pess.checks.contract import TOLERANCE, Contract, Results, Trial
 from jaxrl_pess.checks.problem import problem
-from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.mdp import MDP
+from jaxrl_pess.core import MDP, Dataset, InputError, Status, Task
 from jaxrl_pess.core.planning import expected_next
-from jaxrl_pess.core.status import InputError, Status
-from jaxrl_pess.core.task import Task
 from jaxrl_pess.models import ConfidenceSet, Fit, ModelClass
 from jaxrl_pess.models.on_task import fit_on_task, model_on_task
 from jaxrl_pess.simulate.collect import collect

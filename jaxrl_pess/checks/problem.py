@@ -3,10 +3,7 @@
 import jax
 import numpy as np
 
-from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.module import replace
-from jaxrl_pess.core.status import InputError
-from jaxrl_pess.core.task import Task
+from jaxrl_pess.core import Dataset, InputError, Task, replace
 
 _EPISODES = 48
 

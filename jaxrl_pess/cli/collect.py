@@ -14,7 +14,7 @@ from jaxrl_pess.cli import compiler
 from jaxrl_pess.cli.errors import reporting_errors
 from jaxrl_pess.cli.options import AsJson, Overwrite
 from jaxrl_pess.cli.terminal import inert
-from jaxrl_pess.core.status import InputError
+from jaxrl_pess.core import InputError
 from jaxrl_pess.io.saving.output import new_file, write_table
 from jaxrl_pess.registry import Entry
 from jaxrl_pess.registry.spelling import one_of

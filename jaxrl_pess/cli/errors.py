@@ -8,7 +8,7 @@ import jax
 import typer
 
 from jaxrl_pess.cli.terminal import inert
-from jaxrl_pess.core.status import InputError, SolveError
+from jaxrl_pess.core import InputError, SolveError
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from jaxrl_pess.cli import compiler
 from jaxrl_pess.cli.errors import reporting_errors
 from jaxrl_pess.cli.options import AsJson, Columns, DecimalMark, Overwrite, TextEncoding, column, reading
 from jaxrl_pess.cli.terminal import inert
-from jaxrl_pess.core.status import InputError
+from jaxrl_pess.core import InputError
 from jaxrl_pess.fitting.choices import Dynamics, EstimatorName
 from jaxrl_pess.fitting.result import FILES
 from jaxrl_pess.fitting.verdict.finding import BoundKind

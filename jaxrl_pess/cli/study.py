@@ -10,7 +10,7 @@ from jaxrl_pess.cli import compiler
 from jaxrl_pess.cli.errors import reporting_errors
 from jaxrl_pess.cli.options import AsJson
 from jaxrl_pess.cli.terminal import inert
-from jaxrl_pess.core.status import InputError
+from jaxrl_pess.core import InputError
 from jaxrl_pess.io.saving.output import first_folder
 from jaxrl_pess.report.numbers import count, number, percent
 from jaxrl_pess.study import Results, Study

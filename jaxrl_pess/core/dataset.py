@@ -8,8 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxrl_pess._backend.arrays import matmul, safe_divide
-from jaxrl_pess._backend.types import Flags, Numbers
+from jaxrl_pess._backend import Flags, Numbers, matmul, safe_divide
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.inputs import ArrayOrList
 from jaxrl_pess.core.module import Module, field, replace

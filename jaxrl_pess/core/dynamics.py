@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Integer
 
-from jaxrl_pess._backend.arrays import lookup, lookup_or_zero, matmul
+from jaxrl_pess._backend import lookup, lookup_or_zero, matmul
 from jaxrl_pess._backend.layout import stored
 from jaxrl_pess.core.module import Module, field
 from jaxrl_pess.core.status import InputError

@@ -4,7 +4,7 @@ import dataclasses
 
 import jax.numpy as jnp
 
-from jaxrl_pess._backend.types import Flags
+from jaxrl_pess._backend import Flags
 from jaxrl_pess.core.dataset import Dataset
 from jaxrl_pess.core.status import InputError, Status, require
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from jaxrl_pess._backend.types import Numbers
+from jaxrl_pess._backend import Numbers
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.acting import ContinuousPolicy
 from jaxrl_pess.core.inputs import ArrayOrList

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
-from jaxrl_pess._backend.types import Numbers, Scalar
+from jaxrl_pess._backend import Numbers, Scalar
 from jaxrl_pess.core.status import InputError, Status, require
 
 ArrayOrList = ArrayLike | Sequence[object]

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jaxrl_pess._backend import Flags, Numbers, Scalar
 from jaxrl_pess._backend.reductions import row_sums
-from jaxrl_pess._backend.types import Flags, Numbers, Scalar
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.dynamics import Dense, Dynamics, Operator, Sparse
 from jaxrl_pess.core.inputs import ArrayOrList

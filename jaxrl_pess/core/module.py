@@ -18,7 +18,7 @@ import jax.export
 from equinox import field
 from jax.tree_util import Partial
 
-from jaxrl_pess._backend.types import PyTreeDef
+from jaxrl_pess._backend import PyTreeDef
 from jaxrl_pess.core.printing import summary
 from jaxrl_pess.core.status import InputError
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxrl_pess._backend.types import Scalar
+from jaxrl_pess._backend import Scalar
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.module import Module
 from jaxrl_pess.core.status import Status, require

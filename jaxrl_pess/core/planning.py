@@ -6,10 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxrl_pess._backend.arrays import matmul, sum_along
-from jaxrl_pess._backend.loops import scan_steps
+from jaxrl_pess._backend import Flags, Scalar, matmul, scan_steps, sum_along
 from jaxrl_pess._backend.sharding import on_any_mesh
-from jaxrl_pess._backend.types import Flags, Scalar
 from jaxrl_pess.core.acting import AbstractPolicy, Mixture
 from jaxrl_pess.core.dynamics import Dense, Operator, Sparse
 from jaxrl_pess.core.inputs import ArrayOrList
@@ -17,7 +15,7 @@ from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.policy import Policy, for_task
 from jaxrl_pess.core.solution import Solution
 from jaxrl_pess.core.task import Task
-from jaxrl_pess.ops.induction import backward_induction, greedy
+from jaxrl_pess.ops import backward_induction, greedy
 
 
 @jax.jit

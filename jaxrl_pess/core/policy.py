@@ -6,8 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from jaxrl_pess._backend.arrays import min_along, sum_along
-from jaxrl_pess._backend.types import Flags, Numbers
+from jaxrl_pess._backend import Flags, Numbers, min_along, sum_along
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.acting import FAILED, AbstractPolicy, Mixture, Rule
 from jaxrl_pess.core.inputs import ArrayOrList

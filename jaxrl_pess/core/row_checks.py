@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl_pess._backend import Flags, Numbers
 from jaxrl_pess._backend.reductions import union_of
-from jaxrl_pess._backend.types import Flags, Numbers
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.status import Status, require, require_each
 from jaxrl_pess.core.task import Task

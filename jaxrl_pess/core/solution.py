@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxrl_pess._backend.types import Flags
+from jaxrl_pess._backend import Flags
 from jaxrl_pess.core.acting import AbstractPolicy
 from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.core.module import Module, field, replace

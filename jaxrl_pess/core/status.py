@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
+from jaxrl_pess._backend import Flags
 from jaxrl_pess._backend.reductions import union_of
-from jaxrl_pess._backend.types import Flags
 
 
 class InputError(ValueError):

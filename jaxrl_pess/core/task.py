@@ -6,7 +6,7 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxrl_pess._backend.types import Flags, Numbers, Scalar
+from jaxrl_pess._backend import Flags, Numbers, Scalar
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.inputs import ArrayOrList
 from jaxrl_pess.core.module import Module, as_pytree, field, replace

@@ -3,11 +3,8 @@
 import jax
 import jax.numpy as jnp
 
-from jaxrl_pess._backend.types import Scalar
-from jaxrl_pess.core import inputs
-from jaxrl_pess.core.mdp import MDP
-from jaxrl_pess.core.planning import plan
-from jaxrl_pess.core.policy import Policy
+from jaxrl_pess._backend import Scalar
+from jaxrl_pess.core import MDP, Policy, inputs, plan
 
 
 def uniform(mdp: MDP) -> Policy:

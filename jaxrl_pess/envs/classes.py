@@ -7,16 +7,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxrl_pess._backend.arrays import matmul
-from jaxrl_pess._backend.types import Scalar
-from jaxrl_pess.core import inputs
-from jaxrl_pess.core.mdp import MDP
-from jaxrl_pess.core.status import InputError
-from jaxrl_pess.core.task import Task
+from jaxrl_pess._backend import Scalar, matmul
+from jaxrl_pess.core import MDP, InputError, Task, inputs
 from jaxrl_pess.estimators import RBF
 from jaxrl_pess.models import GP, KNR, Finite, Grid, LinearMixture, LowRank, ModelClass, Regulator
 from jaxrl_pess.models.continuous.grid import DEFAULT_SIZES
-from jaxrl_pess.ops.random.gamma import dirichlet
+from jaxrl_pess.ops import dirichlet
 
 Class = TypeVar("Class", bound=ModelClass)
 

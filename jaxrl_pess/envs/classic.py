@@ -6,11 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike
 
-from jaxrl_pess._backend.types import Scalar
-from jaxrl_pess.core import inputs
-from jaxrl_pess.core.mdp import MDP, Outcomes
-from jaxrl_pess.core.noise import Gaussian, Noise
-from jaxrl_pess.core.status import InputError
+from jaxrl_pess._backend import Scalar
+from jaxrl_pess.core import MDP, Gaussian, InputError, Noise, Outcomes, inputs
 
 
 def bandit(means: Sequence[float] | ArrayLike, noise: Noise | None = None) -> MDP:

@@ -4,11 +4,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxrl_pess._backend.arrays import matmul
-from jaxrl_pess._backend.types import Scalar
-from jaxrl_pess.core import inputs
-from jaxrl_pess.core.mdp import MDP
-from jaxrl_pess.core.noise import Noise
+from jaxrl_pess._backend import Scalar, matmul
+from jaxrl_pess.core import MDP, Noise, inputs
 
 
 def random_tabular(

@@ -4,10 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl_pess._backend.types import Scalar
-from jaxrl_pess.core.inputs import ArrayOrList
-from jaxrl_pess.core.mdp import MDP, Outcomes
-from jaxrl_pess.core.status import InputError
+from jaxrl_pess._backend import Scalar
+from jaxrl_pess.core import MDP, ArrayOrList, InputError, Outcomes
 
 
 def from_gymnasium(env: object, horizon: int, *, discount: Scalar = 1.0, initial: ArrayOrList | None = None) -> MDP:

@@ -7,11 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxrl_pess._backend.types import Scalar
-from jaxrl_pess.core import inputs
-from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.mdp import MDP
-from jaxrl_pess.core.status import InputError
+from jaxrl_pess._backend import Scalar
+from jaxrl_pess.core import MDP, Dataset, InputError, inputs
 
 
 def hard_instance(

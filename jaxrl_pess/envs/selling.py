@@ -4,11 +4,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxrl_pess._backend.types import Scalar
-from jaxrl_pess.core import inputs
-from jaxrl_pess.core.acting import Rule
-from jaxrl_pess.core.module import field
-from jaxrl_pess.core.task import Task
+from jaxrl_pess._backend import Scalar
+from jaxrl_pess.core import Rule, Task, field, inputs
 from jaxrl_pess.simulate.simulator import Simulator
 
 _SELL = 1

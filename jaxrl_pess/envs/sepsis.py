@@ -5,9 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxrl_pess.core.mdp import MDP, Outcomes
-from jaxrl_pess.core.policy import Policy
-from jaxrl_pess.core.status import InputError
+from jaxrl_pess.core import MDP, InputError, Outcomes, Policy
 
 _STATES, _ACTIONS = 716, 25
 _FIRST_END_STATE = 713  # death, survival, and the state that follows both

@@ -8,12 +8,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, PyTree
 
-from jaxrl_pess._backend.arrays import matmul, safe_divide
-from jaxrl_pess._backend.types import Flags, Numbers, Scalar
-from jaxrl_pess.core import inputs
-from jaxrl_pess.core.module import as_pytree, replace
-from jaxrl_pess.core.status import InputError, Status, require
-from jaxrl_pess.core.task import Task
+from jaxrl_pess._backend import Flags, Numbers, Scalar, matmul, safe_divide
+from jaxrl_pess.core import InputError, Status, Task, as_pytree, inputs, replace, require
 from jaxrl_pess.estimators.experience import Targets
 from jaxrl_pess.estimators.features import StateFeatures
 from jaxrl_pess.estimators.pairs import to_pairs

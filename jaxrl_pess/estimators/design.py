@@ -6,11 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxrl_pess._backend.arrays import matmul
-from jaxrl_pess._backend.blocks import map_blocks
-from jaxrl_pess._backend.types import Flags, Scalar
-from jaxrl_pess.core.module import Module, exportable, field, replace
-from jaxrl_pess.core.status import InputError, Status, first_cause, require
+from jaxrl_pess._backend import Flags, Scalar, map_blocks, matmul
+from jaxrl_pess.core import InputError, Module, Status, exportable, field, first_cause, replace, require
 from jaxrl_pess.estimators.base import Factor, FeatureEstimator, View, residual_squares, ridge_unit
 from jaxrl_pess.estimators.experience import Targets, map_steps, weighted_mean
 from jaxrl_pess.estimators.protocol import Estimate

@@ -6,11 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxrl_pess._backend.arrays import safe_divide
-from jaxrl_pess._backend.types import Flags
-from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.status import InputError
-from jaxrl_pess.core.task import Task
+from jaxrl_pess._backend import Flags, safe_divide
+from jaxrl_pess.core import Dataset, InputError, Task
 from jaxrl_pess.estimators.experience import Counts, count_transitions, is_pooled, map_steps
 from jaxrl_pess.estimators.pairs import from_pairs
 

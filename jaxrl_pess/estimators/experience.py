@@ -13,16 +13,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxrl_pess._backend.arrays import lookup, matmul, safe_divide
+from jaxrl_pess._backend import Scalar, lookup, matmul, safe_divide
 from jaxrl_pess._backend.layout import stored
-from jaxrl_pess._backend.types import Scalar
-from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.module import Module, field, replace
-from jaxrl_pess.core.status import InputError
-from jaxrl_pess.core.task import Task
+from jaxrl_pess.core import Dataset, InputError, Module, Task, field, replace
 from jaxrl_pess.estimators.pairs import pair_index
 from jaxrl_pess.estimators.row_blocks import Block, Blocks
-from jaxrl_pess.ops.tally import least_by, sum_by, tally
+from jaxrl_pess.ops import sum_by, tally
+from jaxrl_pess.ops.tally import least_by
 
 _MOST_POOLED_CELLS = 2**22
 # A product visits about this many cells in the time that a scatter takes for one row.

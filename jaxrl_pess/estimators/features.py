@@ -10,12 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxrl_pess._backend.arrays import matmul, safe_divide, safe_sqrt
-from jaxrl_pess._backend.types import Scalar
-from jaxrl_pess.core import inputs
-from jaxrl_pess.core.module import Module, as_pytree, field, replace
+from jaxrl_pess._backend import Scalar, matmul, safe_divide, safe_sqrt
+from jaxrl_pess.core import InputError, Module, as_pytree, field, inputs, replace
 from jaxrl_pess.core.row_checks import CONSTANT_WITHIN
-from jaxrl_pess.core.status import InputError
 
 _MOST_FEATURES = 4096
 # Tiles cover this many standard deviations to each side of the mean; the outer ones extend for ever.

@@ -6,15 +6,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxrl_pess._backend.arrays import matmul, safe_divide, safe_sqrt
-from jaxrl_pess._backend.blocks import map_blocks
+from jaxrl_pess._backend import Flags, Scalar, map_blocks, matmul, safe_divide, safe_sqrt
 from jaxrl_pess._backend.layout import spare_rows
 from jaxrl_pess._backend.packed import feature_table
-from jaxrl_pess._backend.types import Flags, Scalar
+from jaxrl_pess.core import InputError, Status, Task, assemble, exportable, field, first_cause, require
 from jaxrl_pess.core import inputs as given
-from jaxrl_pess.core.module import assemble, exportable, field
-from jaxrl_pess.core.status import InputError, Status, first_cause, require
-from jaxrl_pess.core.task import Task
 from jaxrl_pess.estimators import nystrom
 from jaxrl_pess.estimators.base import FeatureEstimator, Features
 from jaxrl_pess.estimators.features import StateFeatures
@@ -22,8 +18,7 @@ from jaxrl_pess.estimators.kernels import RBF, KernelFunction, SameAction
 from jaxrl_pess.estimators.linear import Linear
 from jaxrl_pess.estimators.pairs import pair_index
 from jaxrl_pess.estimators.protocol import Logged
-from jaxrl_pess.ops.bonus import explained_variance
-from jaxrl_pess.ops.ridge import whitener
+from jaxrl_pess.ops import explained_variance, whitener
 
 # Default algorithms solve exactly up to the first size; `.paper` never approximates, and stops at the second.
 _EXACT_POINTS, _MOST_POINTS = 2048, 8192

@@ -8,12 +8,9 @@ import chex
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxrl_pess._backend.arrays import matmul, safe_sqrt
+from jaxrl_pess._backend import Scalar, matmul, safe_sqrt
 from jaxrl_pess._backend.pairwise import pairwise, squared_distance
-from jaxrl_pess._backend.types import Scalar
-from jaxrl_pess.core import inputs
-from jaxrl_pess.core.module import Module, field, replace
-from jaxrl_pess.core.status import InputError
+from jaxrl_pess.core import InputError, Module, field, inputs, replace
 from jaxrl_pess.estimators.features import moments
 
 

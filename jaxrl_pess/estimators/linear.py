@@ -3,17 +3,14 @@
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxrl_pess._backend.arrays import matmul
+from jaxrl_pess._backend import Flags, Scalar, matmul
 from jaxrl_pess._backend.packed import feature_table, rows_of
-from jaxrl_pess._backend.types import Flags, Scalar
-from jaxrl_pess.core.module import replace
-from jaxrl_pess.core.status import Status, require
-from jaxrl_pess.core.task import Task
+from jaxrl_pess.core import Status, Task, replace, require
 from jaxrl_pess.estimators.base import FeatureEstimator
 from jaxrl_pess.estimators.features import StateFeatures
 from jaxrl_pess.estimators.protocol import Logged
-from jaxrl_pess.ops.bonus import elliptical_bonus
-from jaxrl_pess.ops.ridge import FeatureTable, RidgeFactor, is_sound, ridge_factor, ridge_gram, ridge_solve
+from jaxrl_pess.ops import elliptical_bonus, ridge_factor, ridge_gram, ridge_solve
+from jaxrl_pess.ops.ridge import FeatureTable, RidgeFactor, is_sound
 
 
 class Linear(FeatureEstimator):

@@ -6,18 +6,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxrl_pess._backend.arrays import matmul, safe_divide
-from jaxrl_pess._backend.blocks import map_blocks
-from jaxrl_pess._backend.loops import scan_steps
-from jaxrl_pess._backend.types import Flags, Scalar
-from jaxrl_pess.core.module import Module, assemble
-from jaxrl_pess.core.solution import Route
-from jaxrl_pess.core.status import InputError, Status, require
-from jaxrl_pess.core.task import Task
+from jaxrl_pess._backend import Flags, Scalar, map_blocks, matmul, safe_divide, scan_steps
+from jaxrl_pess.core import InputError, Module, Route, Status, Task, assemble, require
 from jaxrl_pess.estimators.features import StateFeatures
 from jaxrl_pess.estimators.kernels import KernelFunction, SameAction
 from jaxrl_pess.estimators.linear import Linear
-from jaxrl_pess.ops.spectral import Roots, psd_roots
+from jaxrl_pess.ops import psd_roots
+from jaxrl_pess.ops.spectral import Roots
 
 # The default rank shrinks for large logs, so that one table of features stays within the budget.
 _RANK, _LEAST_RANK, _MOST_RANK, _FEATURE_BUDGET = 256, 32, 4096, 2**27

@@ -7,13 +7,9 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxrl_pess._backend.arrays import safe_divide, safe_sqrt
+from jaxrl_pess._backend import Flags, Scalar, safe_divide, safe_sqrt
 from jaxrl_pess._backend.layout import stored
-from jaxrl_pess._backend.types import Flags, Scalar
-from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.module import Module
-from jaxrl_pess.core.solution import Route
-from jaxrl_pess.core.task import Task
+from jaxrl_pess.core import Dataset, Module, Route, Task
 from jaxrl_pess.estimators.experience import Targets
 from jaxrl_pess.estimators.pairs import from_pairs
 

@@ -7,10 +7,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
-from jaxrl_pess._backend.arrays import lookup
+from jaxrl_pess._backend import lookup, scan_steps
 from jaxrl_pess._backend.layout import stored
-from jaxrl_pess._backend.loops import scan_steps
-from jaxrl_pess.core.module import Module, field
+from jaxrl_pess.core import Module, field
 
 T = TypeVar("T")
 

@@ -3,13 +3,11 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxrl_pess._backend.arrays import lookup
-from jaxrl_pess._backend.types import Flags, Scalar
-from jaxrl_pess.core import inputs
-from jaxrl_pess.core.status import Status, require
+from jaxrl_pess._backend import Flags, Scalar, lookup
+from jaxrl_pess.core import Status, inputs, require
 from jaxrl_pess.estimators.experience import Targets, weighted_mean
 from jaxrl_pess.estimators.protocol import Estimator, Smoother
-from jaxrl_pess.ops.tally import sum_by
+from jaxrl_pess.ops import sum_by
 
 
 def smoother_on_pairs(

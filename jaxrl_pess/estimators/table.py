@@ -3,12 +3,11 @@
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxrl_pess._backend.arrays import safe_divide
+from jaxrl_pess._backend import Flags, Scalar, safe_divide
 from jaxrl_pess._backend.layout import stored
-from jaxrl_pess._backend.types import Flags, Scalar
 from jaxrl_pess.estimators.experience import Targets
 from jaxrl_pess.estimators.protocol import Estimate, Estimator
-from jaxrl_pess.ops.bonus import count_bonus
+from jaxrl_pess.ops import count_bonus
 
 
 class Table(Estimator):

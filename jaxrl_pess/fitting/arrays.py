@@ -5,9 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.module import replace
-from jaxrl_pess.core.task import Task
+from jaxrl_pess.core import Dataset, Task, replace
 from jaxrl_pess.diagnostics.off_policy.episodes import Episodes
 from jaxrl_pess.diagnostics.off_policy.fitted_q import Places
 from jaxrl_pess.io import Log

@@ -9,10 +9,8 @@ import scipy
 from equinox import combine
 from jaxtyping import Array, Float
 
-from jaxrl_pess.core.acting import AbstractPolicy, ContinuousPolicy
+from jaxrl_pess.core import AbstractPolicy, ContinuousPolicy, Solution, replace
 from jaxrl_pess.core.guarded import Guarded
-from jaxrl_pess.core.module import replace
-from jaxrl_pess.core.solution import Solution
 from jaxrl_pess.io import Log
 from jaxrl_pess.io.rowwise import at_steps, probabilities_at
 

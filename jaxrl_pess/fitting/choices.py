@@ -6,11 +6,8 @@ from typing import Literal, NamedTuple
 import jax
 import numpy as np
 
-from jaxrl_pess._backend.types import Numbers
-from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.module import replace
-from jaxrl_pess.core.status import InputError
-from jaxrl_pess.core.task import Task
+from jaxrl_pess._backend import Numbers
+from jaxrl_pess.core import Dataset, InputError, Task, replace
 from jaxrl_pess.diagnostics.off_policy.episodes import Episodes
 from jaxrl_pess.diagnostics.off_policy.selection import (
     LEAST_FOLDED_EPISODES,

@@ -4,11 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl_pess.core.acting import AbstractPolicy, on_vectors
+from jaxrl_pess.core import AbstractPolicy, InputError, Policy, on_vectors, replace
 from jaxrl_pess.core.guarded import Guarded, HabitTree, least_propensity, supported
-from jaxrl_pess.core.module import replace
-from jaxrl_pess.core.policy import Policy
-from jaxrl_pess.core.status import InputError
 from jaxrl_pess.fitting.arrays import pair_counts, sample_of
 from jaxrl_pess.fitting.cells import action_indicators
 from jaxrl_pess.io import Log

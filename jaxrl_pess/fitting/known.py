@@ -2,7 +2,7 @@
 
 import jax
 
-from jaxrl_pess.core.planning import plan
+from jaxrl_pess.core import plan
 from jaxrl_pess.fitting import policy_table
 from jaxrl_pess.fitting.result import Fitted
 from jaxrl_pess.fitting.summary import blank

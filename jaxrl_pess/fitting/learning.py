@@ -7,19 +7,12 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-from jaxrl_pess._batch.batch import batch
 from jaxrl_pess.algorithms.protocol import Algorithm
 from jaxrl_pess.algorithms.solve import solve
 from jaxrl_pess.algorithms.value.continuous import FittedPolicy
 from jaxrl_pess.algorithms.value.iteration import FittedIteration
 from jaxrl_pess.algorithms.value.pevi import PEVI
-from jaxrl_pess.core.acting import AbstractPolicy, Mixture
-from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.module import assemble, replace
-from jaxrl_pess.core.policy import Policy
-from jaxrl_pess.core.solution import Solution
-from jaxrl_pess.core.status import InputError
-from jaxrl_pess.core.task import Task
+from jaxrl_pess.core import AbstractPolicy, Dataset, InputError, Mixture, Policy, Solution, Task, assemble, replace
 from jaxrl_pess.diagnostics.off_policy.held_out import TOGETHER
 from jaxrl_pess.estimators import Table
 from jaxrl_pess.estimators.protocol import Estimator
@@ -28,6 +21,7 @@ from jaxrl_pess.fitting.choices import BETAS
 from jaxrl_pess.fitting.habits import shares
 from jaxrl_pess.fitting.verdict.split import Split
 from jaxrl_pess.fitting.verdict.weights import advice_on
+from jaxrl_pess.ops import batch
 
 # The written policy drops actions that are less likely than this.
 _LEAST_PROBABILITY = 1e-3

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxrl_pess.core.module import replace
-from jaxrl_pess.core.solution import Solution
+from jaxrl_pess.core import Solution, replace
 from jaxrl_pess.io import Log
 
 _MOST_ROWS = 4096

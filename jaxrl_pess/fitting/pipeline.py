@@ -6,8 +6,7 @@ from typing import Any, Literal
 import jax
 
 from jaxrl_pess.algorithms.protocol import Algorithm
-from jaxrl_pess.core import inputs
-from jaxrl_pess.core.status import InputError
+from jaxrl_pess.core import InputError, inputs
 from jaxrl_pess.estimators.protocol import Estimator
 from jaxrl_pess.fitting import policy_table, splitting, summary, usage
 from jaxrl_pess.fitting.arrays import episodes_of

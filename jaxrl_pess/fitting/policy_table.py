@@ -3,10 +3,8 @@
 import numpy as np
 
 from jaxrl_pess.algorithms.value.continuous import FittedPolicy
-from jaxrl_pess.core.acting import AbstractPolicy
+from jaxrl_pess.core import AbstractPolicy, Policy, Solution
 from jaxrl_pess.core.guarded import Guarded
-from jaxrl_pess.core.policy import Policy
-from jaxrl_pess.core.solution import Solution
 from jaxrl_pess.io import Labels, Log
 from jaxrl_pess.io.rowwise import at_steps, probabilities_at
 from jaxrl_pess.io.saving.output import Coded

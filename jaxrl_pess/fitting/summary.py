@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from jaxrl_pess.core.solution import Solution
+from jaxrl_pess.core import Solution
 from jaxrl_pess.fitting import usage
 from jaxrl_pess.fitting.arrays import sample_of
 from jaxrl_pess.fitting.candidates import Candidates, probabilities_of_each

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from jaxrl_pess.core.acting import AbstractPolicy
+from jaxrl_pess.core import AbstractPolicy
 from jaxrl_pess.io import Log
 from jaxrl_pess.io.rowwise import probabilities_in_blocks
 

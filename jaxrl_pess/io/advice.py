@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxrl_pess.core.acting import AbstractPolicy, Mixture
-from jaxrl_pess.core.status import InputError
+from jaxrl_pess.core import AbstractPolicy, InputError, Mixture
 from jaxrl_pess.io.labels import Labels
 from jaxrl_pess.io.reading import cells, names
 from jaxrl_pess.io.reading.levels import read_levels

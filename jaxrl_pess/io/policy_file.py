@@ -10,9 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl_pess.core.acting import AbstractPolicy, Mixture
-from jaxrl_pess.core.module import Module
-from jaxrl_pess.core.status import InputError
+from jaxrl_pess.core import AbstractPolicy, InputError, Mixture, Module
 from jaxrl_pess.io.advice import Advisor
 from jaxrl_pess.io.labels import Labels
 from jaxrl_pess.io.saving import codec, migration

@@ -6,12 +6,10 @@ from typing import TypeVar
 import jax
 import numpy as np
 
-from jaxrl_pess._batch.batch import batch
-from jaxrl_pess.core.acting import AbstractPolicy
+from jaxrl_pess.core import AbstractPolicy, Policy, replace
 from jaxrl_pess.core.guarded import Guarded
-from jaxrl_pess.core.module import replace
-from jaxrl_pess.core.policy import Policy
 from jaxrl_pess.io.reading.log import Log
+from jaxrl_pess.ops import batch
 
 P = TypeVar("P")
 # Small enough that a log and samples of it all fill such blocks, and so share one compiled program.

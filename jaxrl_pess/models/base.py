@@ -12,15 +12,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxrl_pess._backend.types import Flags, Scalar
-from jaxrl_pess.core.acting import AbstractPolicy
-from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.mdp import MDP
+from jaxrl_pess._backend import Flags, Scalar
+from jaxrl_pess.core import MDP, AbstractPolicy, Dataset, Policy, RadiusKind, Route, Solution, Task
 from jaxrl_pess.core.module import Module, replace
-from jaxrl_pess.core.policy import Policy
-from jaxrl_pess.core.solution import RadiusKind, Route, Solution
 from jaxrl_pess.core.status import InputError
-from jaxrl_pess.core.task import Task
 from jaxrl_pess.simulate.simulator import Simulator
 
 

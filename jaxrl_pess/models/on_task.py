@@ -6,14 +6,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxrl_pess._backend.arrays import safe_divide
-from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.mdp import MDP
-from jaxrl_pess.core.module import replace
-from jaxrl_pess.core.status import InputError, Status, require
-from jaxrl_pess.core.task import Task
+from jaxrl_pess._backend import safe_divide
+from jaxrl_pess.core import MDP, Dataset, InputError, Status, Task, replace, require
 from jaxrl_pess.models.base import ConfidenceSet, Fit
-from jaxrl_pess.ops.tally import sum_by
+from jaxrl_pess.ops import sum_by
 
 
 def fit_on_task(task: Task, data: Dataset, fit: Fit) -> Fit:

@@ -5,8 +5,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, ScalarLike
 
-from jaxrl_pess._backend.arrays import safe_sqrt
-from jaxrl_pess._backend.blocks import map_blocks
+from jaxrl_pess._backend import map_blocks, safe_sqrt
 from jaxrl_pess._backend.linalg import solve_lower
 from jaxrl_pess._backend.packed import PackedFactor, rows_of
 from jaxrl_pess._backend.triangular import squared_norms

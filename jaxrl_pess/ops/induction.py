@@ -7,8 +7,7 @@ import chex
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Integer
 
-from jaxrl_pess._backend.arrays import lookup
-from jaxrl_pess._backend.loops import scan_steps
+from jaxrl_pess._backend import lookup, scan_steps
 from jaxrl_pess._backend.search import max_and_argmax
 
 Values = TypeVar("Values")

@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, ScalarLike
 
-from jaxrl_pess._backend.arrays import max_along, sum_along
+from jaxrl_pess._backend import max_along, sum_along
 
 
 def mirror_step(

@@ -10,8 +10,7 @@ import chex
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, ScalarLike
 
-from jaxrl_pess._backend.arrays import matmul
-from jaxrl_pess._backend.blocks import sum_blocks
+from jaxrl_pess._backend import matmul, sum_blocks
 from jaxrl_pess._backend.linalg import solve_lower
 from jaxrl_pess._backend.packed import PackedFactor, PackedFeatures, PackedMatrix
 from jaxrl_pess._backend.triangular import cholesky_and_inverse, inverse_root

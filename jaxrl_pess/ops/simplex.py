@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, ScalarLike
 
-from jaxrl_pess._backend.arrays import matmul, safe_divide, sum_along
+from jaxrl_pess._backend import matmul, safe_divide, sum_along
 from jaxrl_pess.ops.ridge import whitener
 
 # As a share of the largest cost or of the budget, this much counts as nothing.

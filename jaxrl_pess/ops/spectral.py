@@ -6,8 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxrl_pess._backend import linalg
-from jaxrl_pess._backend.arrays import matmul, safe_divide, safe_sqrt
+from jaxrl_pess._backend import linalg, matmul, safe_divide, safe_sqrt
 from jaxrl_pess._backend.eigen import largest_eigenvalue, whitened_by
 
 # A ratio above this counts as infinite, as working with it could overflow float32.

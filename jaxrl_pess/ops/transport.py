@@ -4,8 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, ScalarLike
 
-from jaxrl_pess._backend.arrays import matmul, safe_divide, safe_sqrt
-from jaxrl_pess._backend.loops import scan_steps
+from jaxrl_pess._backend import matmul, safe_divide, safe_sqrt, scan_steps
 from jaxrl_pess.ops.induction import greedy
 
 # Comparing every two outcomes beats a sort up to this many.

@@ -10,7 +10,7 @@ import jax
 from jaxtyping import AbstractArray
 
 from jaxrl_pess.algorithms.protocol import Algorithm
-from jaxrl_pess.core.status import InputError
+from jaxrl_pess.core import InputError
 from jaxrl_pess.registry.spelling import one_of, plain, take
 
 T = TypeVar("T")

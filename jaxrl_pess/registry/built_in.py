@@ -8,7 +8,7 @@ from jaxrl_pess.algorithms.value.baselines import BehaviourCloning, PlugIn
 from jaxrl_pess.algorithms.value.penalties import Bernstein, Hoeffding, Penalty
 from jaxrl_pess.algorithms.value.pevi import PEVI
 from jaxrl_pess.algorithms.value.refined import RefinedPEVI
-from jaxrl_pess.core.noise import Bernoulli, Gaussian, Noise
+from jaxrl_pess.core import Bernoulli, Gaussian, Noise
 from jaxrl_pess.estimators.protocol import Estimator
 from jaxrl_pess.models.continuous.space import Space
 from jaxrl_pess.registry.building import Registry

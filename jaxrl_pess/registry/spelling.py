@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Collection, Mapping
 from typing import TypeVar
 
-from jaxrl_pess.core.status import InputError
+from jaxrl_pess.core import InputError
 
 T = TypeVar("T")
 

@@ -9,21 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
-from jaxrl_pess._backend.arrays import lookup
+from jaxrl_pess._backend import Flags, lookup, scan_steps
 from jaxrl_pess._backend.layout import stored
-from jaxrl_pess._backend.loops import scan_steps
 from jaxrl_pess._backend.sharding import on_any_mesh
-from jaxrl_pess._backend.types import Flags
-from jaxrl_pess.core import inputs
-from jaxrl_pess.core.acting import AbstractPolicy, Rule
-from jaxrl_pess.core.dataset import Dataset
+from jaxrl_pess.core import MDP, AbstractPolicy, Dataset, InputError, Policy, Rule, for_task, inputs, replace
 from jaxrl_pess.core.dynamics import Dynamics
-from jaxrl_pess.core.mdp import MDP
-from jaxrl_pess.core.module import replace
-from jaxrl_pess.core.policy import Policy, for_task
-from jaxrl_pess.core.status import InputError
-from jaxrl_pess.ops.random.alias import alias_draw, alias_table, alias_width
-from jaxrl_pess.ops.random.bits import stream, stream_seeds, to_uniform
+from jaxrl_pess.ops import alias_draw, alias_table, to_uniform
+from jaxrl_pess.ops.random.alias import alias_width
+from jaxrl_pess.ops.random.bits import stream, stream_seeds
 from jaxrl_pess.simulate.simulator import Simulator, simulate
 
 # A column of four-byte rows then stays within 2 GiB.

@@ -7,20 +7,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from jaxrl_pess._backend.arrays import safe_divide
-from jaxrl_pess._backend.loops import scan_steps
+from jaxrl_pess._backend import Flags, safe_divide, scan_steps
 from jaxrl_pess._backend.sharding import on_any_mesh
-from jaxrl_pess._backend.types import Flags
-from jaxrl_pess.core import inputs
-from jaxrl_pess.core.dataset import Dataset
+from jaxrl_pess.core import MDP, Bernoulli, Dataset, InputError, Policy, Status, for_task, inputs, replace, require
 from jaxrl_pess.core.dynamics import Dynamics
-from jaxrl_pess.core.mdp import MDP
-from jaxrl_pess.core.module import replace
-from jaxrl_pess.core.noise import Bernoulli
-from jaxrl_pess.core.policy import Policy, for_task
-from jaxrl_pess.core.status import InputError, Status, require
-from jaxrl_pess.ops.random.binomial import binomial, multinomial
-from jaxrl_pess.ops.tally import sum_by, tally
+from jaxrl_pess.ops import binomial, multinomial, sum_by, tally
 from jaxrl_pess.simulate.collect import draw_episodes, log_by_step, reward_table
 
 Way = Literal["direct", "streamed"]

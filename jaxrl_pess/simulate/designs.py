@@ -7,19 +7,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
-from jaxrl_pess._backend.arrays import lookup
-from jaxrl_pess._backend.loops import scan_steps
+from jaxrl_pess._backend import Flags, lookup, scan_steps
 from jaxrl_pess._backend.sharding import on_any_mesh
-from jaxrl_pess._backend.types import Flags
-from jaxrl_pess.core import inputs
-from jaxrl_pess.core.dataset import Dataset
+from jaxrl_pess.core import MDP, Dataset, InputError, Policy, Status, inputs, replace, require
 from jaxrl_pess.core.dynamics import Dynamics
-from jaxrl_pess.core.mdp import MDP
-from jaxrl_pess.core.module import replace
-from jaxrl_pess.core.policy import Policy
-from jaxrl_pess.core.status import InputError, Status, require
-from jaxrl_pess.ops.random.alias import alias_draw, alias_table
-from jaxrl_pess.ops.random.bits import random_bits, to_uniform
+from jaxrl_pess.ops import alias_draw, alias_table, random_bits, to_uniform
 from jaxrl_pess.simulate.collect import check_log_size, collect, log_by_step, logged_reward, reward_table
 from jaxrl_pess.simulate.simulator import Simulator
 

@@ -8,16 +8,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxrl_pess._backend.arrays import matmul
-from jaxrl_pess._backend.loops import scan_steps
+from jaxrl_pess._backend import Scalar, matmul, scan_steps
 from jaxrl_pess._backend.sharding import on_any_mesh
-from jaxrl_pess._backend.types import Scalar
-from jaxrl_pess.core import inputs
-from jaxrl_pess.core.acting import AbstractPolicy, ContinuousPolicy, Mixture, Rule, on_vectors
-from jaxrl_pess.core.dataset import Dataset
+from jaxrl_pess.core import AbstractPolicy, ContinuousPolicy, Dataset, Mixture, Rule, Task, inputs, on_vectors
 from jaxrl_pess.core.module import Module
 from jaxrl_pess.core.status import InputError
-from jaxrl_pess.core.task import Task
 
 
 class Simulator(Module):

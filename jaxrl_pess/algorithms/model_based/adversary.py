@@ -7,11 +7,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxrl_pess._backend.arrays import matmul, safe_divide
-from jaxrl_pess._backend.types import Scalar
-from jaxrl_pess.core.mdp import MDP
+from jaxrl_pess._backend import Scalar, matmul, safe_divide
+from jaxrl_pess.core import MDP, Policy
 from jaxrl_pess.core.planning import expected_next, mass_under, value_under, values_under
-from jaxrl_pess.core.policy import Policy
 from jaxrl_pess.models.on_task import SetOnTask
 
 # Added to the occupancy, so that the gradient also points somewhere for pairs that the policy never reaches.

@@ -6,14 +6,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxrl_pess._backend.arrays import matmul, sum_along
+from jaxrl_pess._backend import matmul, sum_along
 from jaxrl_pess.algorithms.model_based.adversary import linearised_value
+from jaxrl_pess.core import Policy, replace
 from jaxrl_pess.core.dynamics import Operator
-from jaxrl_pess.core.module import replace
 from jaxrl_pess.core.planning import mass_under, values_under
-from jaxrl_pess.core.policy import Policy
 from jaxrl_pess.models.on_task import SetOnTask
-from jaxrl_pess.ops.mirror import mirror_step, to_probabilities
+from jaxrl_pess.ops import mirror_step
+from jaxrl_pess.ops.mirror import to_probabilities
 
 _STEPS_PER_EPOCH = 25
 # The share of the way to its target that the worst model moves in a step, and how much of `usual` a step keeps.

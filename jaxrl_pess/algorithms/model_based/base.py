@@ -6,17 +6,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxrl_pess._backend.arrays import matmul
-from jaxrl_pess._backend.types import Flags
+from jaxrl_pess._backend import Flags, matmul
 from jaxrl_pess.algorithms.model_based.reward_level import RewardLevel, raised_solution, raised_task
 from jaxrl_pess.algorithms.protocol import Algorithm
-from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.mdp import MDP
+from jaxrl_pess.core import MDP, Dataset, Kind, Solution, Task
 from jaxrl_pess.core.module import field, replace
 from jaxrl_pess.core.planning import floor_infeasible, plan
-from jaxrl_pess.core.solution import Kind, Solution
 from jaxrl_pess.core.status import InputError, Status, first_cause, require
-from jaxrl_pess.core.task import Task
 from jaxrl_pess.models import GP, Fit, ModelClass, Tabular
 from jaxrl_pess.models.on_task import fit_on_task
 from jaxrl_pess.ops.induction import greedy_among

@@ -7,16 +7,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxrl_pess._backend.types import Flags, Scalar
+from jaxrl_pess._backend import Flags, Scalar
 from jaxrl_pess.algorithms.model_based.base import ModelBased, best_allowed, first_logits, solution_of
 from jaxrl_pess.algorithms.model_based.maxmin import search
-from jaxrl_pess.core import inputs
-from jaxrl_pess.core.mdp import MDP
-from jaxrl_pess.core.module import field, replace
-from jaxrl_pess.core.planning import plan, value_under, values_under
-from jaxrl_pess.core.policy import Policy
-from jaxrl_pess.core.solution import Solution
-from jaxrl_pess.core.status import Status, first_cause, require
+from jaxrl_pess.core import MDP, Policy, Solution, Status, field, first_cause, inputs, plan, replace, require
+from jaxrl_pess.core.planning import value_under, values_under
 from jaxrl_pess.models import Fit, ModelClass
 from jaxrl_pess.models.on_task import SetOnTask
 

@@ -10,8 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxrl_pess._backend.loops import scan_steps
-from jaxrl_pess._backend.types import Scalar
+from jaxrl_pess._backend import Scalar, scan_steps
 from jaxrl_pess.algorithms.model_based.adversary import descend, value_in
 from jaxrl_pess.algorithms.model_based.ascent import Ascent, ascend
 from jaxrl_pess.algorithms.model_based.base import best_allowed

@@ -8,20 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jaxrl_pess._backend.loops import scan_steps
-from jaxrl_pess._backend.types import Scalar
+from jaxrl_pess._backend import Scalar, scan_steps
 from jaxrl_pess.algorithms.model_based.base import ModelBased, first_logits, solution_of
-from jaxrl_pess.core import inputs
-from jaxrl_pess.core.acting import Mixture
-from jaxrl_pess.core.module import field, replace
-from jaxrl_pess.core.planning import plan, values_under
-from jaxrl_pess.core.policy import Policy
-from jaxrl_pess.core.solution import Route, Solution
-from jaxrl_pess.core.status import InputError
+from jaxrl_pess.core import InputError, Mixture, Policy, Route, Solution, field, inputs, plan, replace
+from jaxrl_pess.core.planning import values_under
 from jaxrl_pess.models import Fit, ModelClass
 from jaxrl_pess.models.base import Draws
 from jaxrl_pess.models.on_task import model_on_task
-from jaxrl_pess.ops.mirror import mirror_step, to_probabilities
+from jaxrl_pess.ops import mirror_step
+from jaxrl_pess.ops.mirror import to_probabilities
 
 # Over the rewards' spread, so that an advantage of 1% of that multiplies an action's odds by e in one update.
 _STEP_SIZE = 100.0

@@ -6,12 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxrl_pess._backend.types import Flags
-from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.module import replace
-from jaxrl_pess.core.solution import Solution
-from jaxrl_pess.core.status import Status, require
-from jaxrl_pess.core.task import RewardFunction, Task
+from jaxrl_pess._backend import Flags
+from jaxrl_pess.core import Dataset, RewardFunction, Solution, Status, Task, replace, require
 from jaxrl_pess.estimators.experience import is_pooled, may_end_early
 
 # As a share of the rewards' spread.

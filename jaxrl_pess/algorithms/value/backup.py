@@ -7,10 +7,10 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxrl_pess.core.module import Module
-from jaxrl_pess.core.task import Task
+from jaxrl_pess.core import Module, Task
 from jaxrl_pess.estimators.protocol import Estimate
-from jaxrl_pess.ops.induction import greedy, greedy_among
+from jaxrl_pess.ops import greedy
+from jaxrl_pess.ops.induction import greedy_among
 
 
 class Step(NamedTuple):

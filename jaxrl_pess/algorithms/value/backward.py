@@ -12,13 +12,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from jaxrl_pess._backend.types import Flags, Scalar
+from jaxrl_pess._backend import Flags, Scalar
 from jaxrl_pess.algorithms.value.backup import Backup, Choice, Step
 from jaxrl_pess.algorithms.value.frames import Frame, Frames, Placed
-from jaxrl_pess.core.status import InputError, Status, first_cause, require
-from jaxrl_pess.core.task import Task
+from jaxrl_pess.core import InputError, Status, Task, first_cause, require
 from jaxrl_pess.estimators.protocol import Estimate, Estimator
-from jaxrl_pess.ops.induction import backward_induction
+from jaxrl_pess.ops import backward_induction
 
 Rows = TypeVar("Rows")
 Model = TypeVar("Model")

@@ -2,8 +2,7 @@
 
 import jax.numpy as jnp
 
-from jaxrl_pess._backend.arrays import safe_divide
-from jaxrl_pess._backend.types import Scalar
+from jaxrl_pess._backend import Scalar, safe_divide
 from jaxrl_pess.algorithms.value.backup import Choice, Step, choose_clipped, choose_covered
 from jaxrl_pess.algorithms.value.iteration import FittedIteration
 from jaxrl_pess.estimators import Table

@@ -7,17 +7,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxrl_pess._backend.types import Flags, Scalar
+from jaxrl_pess._backend import Flags, Scalar
 from jaxrl_pess.algorithms.value.backup import Backup
 from jaxrl_pess.algorithms.value.backward import Backed, Regressed, Regressor, Setup, backward_pass
 from jaxrl_pess.algorithms.value.fitted_policy import FittedPolicy, StepFit, Support, known_rewards_at
 from jaxrl_pess.algorithms.value.frames import Placed
-from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.module import replace
-from jaxrl_pess.core.policy import at_step
-from jaxrl_pess.core.solution import Kind, Solution
-from jaxrl_pess.core.status import InputError, first_cause
-from jaxrl_pess.estimators.base import FeatureEstimator, View
+from jaxrl_pess.core import Dataset, InputError, Kind, Solution, at_step, first_cause, replace
+from jaxrl_pess.estimators import FeatureEstimator
+from jaxrl_pess.estimators.base import View
 from jaxrl_pess.estimators.design import Design, Factored, Regression
 from jaxrl_pess.estimators.smoothing import checked_weights
 

@@ -5,16 +5,12 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
 
-from jaxrl_pess._backend.arrays import lookup, matmul, safe_divide
-from jaxrl_pess._backend.types import Flags, Scalar
+from jaxrl_pess._backend import Flags, Scalar, lookup, matmul, safe_divide
 from jaxrl_pess.algorithms.value.backup import Backup, Choice
 from jaxrl_pess.algorithms.value.backward import Backed, Regressed, Regressor, Setup, backward_pass
 from jaxrl_pess.algorithms.value.frames import Placed
-from jaxrl_pess.core.dataset import Dataset
+from jaxrl_pess.core import Dataset, Kind, Policy, Solution, first_cause
 from jaxrl_pess.core.planning import floor_infeasible
-from jaxrl_pess.core.policy import Policy
-from jaxrl_pess.core.solution import Kind, Solution
-from jaxrl_pess.core.status import first_cause
 from jaxrl_pess.estimators import Table
 from jaxrl_pess.estimators.experience import Experience, Listed, arrange, list_rows, map_steps
 from jaxrl_pess.estimators.pairs import from_pairs

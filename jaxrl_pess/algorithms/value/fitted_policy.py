@@ -6,16 +6,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from jaxrl_pess._backend.blocks import map_blocks
+from jaxrl_pess._backend import map_blocks
 from jaxrl_pess.algorithms.value.backup import Backup, Choice, Step
 from jaxrl_pess.algorithms.value.frames import Frame
-from jaxrl_pess.core import inputs
-from jaxrl_pess.core.acting import ContinuousPolicy
-from jaxrl_pess.core.inputs import ArrayOrList
-from jaxrl_pess.core.module import exportable, field, replace
-from jaxrl_pess.core.policy import at_step
-from jaxrl_pess.core.status import InputError
-from jaxrl_pess.core.task import Task
+from jaxrl_pess.core import ArrayOrList, ContinuousPolicy, InputError, Task, at_step, exportable, field, inputs, replace
 from jaxrl_pess.estimators.base import View
 from jaxrl_pess.estimators.design import Factored, Regression
 

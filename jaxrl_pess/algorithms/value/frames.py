@@ -10,10 +10,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxrl_pess._backend.types import Scalar
-from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.module import replace
-from jaxrl_pess.core.task import Task
+from jaxrl_pess._backend import Scalar
+from jaxrl_pess.core import Dataset, Task, replace
 from jaxrl_pess.estimators.experience import may_end_early
 
 

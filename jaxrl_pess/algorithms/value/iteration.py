@@ -4,18 +4,14 @@ from typing import ClassVar
 
 from jaxtyping import Array
 
-from jaxrl_pess._backend.types import Flags, Scalar
+from jaxrl_pess._backend import Flags, Scalar
 from jaxrl_pess.algorithms.protocol import Algorithm
 from jaxrl_pess.algorithms.value.backup import Backup
 from jaxrl_pess.algorithms.value.backward import Setup
 from jaxrl_pess.algorithms.value.continuous import learn_on_rows
 from jaxrl_pess.algorithms.value.finite import learn_on_states
 from jaxrl_pess.algorithms.value.frames import Frames
-from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.module import field, replace
-from jaxrl_pess.core.solution import Kind, Solution
-from jaxrl_pess.core.status import InputError, first_cause
-from jaxrl_pess.core.task import Task
+from jaxrl_pess.core import Dataset, InputError, Kind, Solution, Task, field, first_cause, replace
 from jaxrl_pess.estimators import Kernel, Table
 from jaxrl_pess.estimators.experience import is_pooled
 from jaxrl_pess.estimators.protocol import Estimator, Logged

@@ -7,12 +7,9 @@ from typing import ClassVar
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxrl_pess._backend.arrays import safe_divide, safe_sqrt
-from jaxrl_pess._backend.types import Flags, Scalar
+from jaxrl_pess._backend import Flags, Scalar, safe_divide, safe_sqrt
 from jaxrl_pess.algorithms.value.backup import Step
-from jaxrl_pess.core import inputs
-from jaxrl_pess.core.module import Module
-from jaxrl_pess.core.status import Status, require
+from jaxrl_pess.core import Module, Status, inputs, require
 
 
 class Penalty(Module):

@@ -6,20 +6,17 @@ from typing import ClassVar
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxrl_pess._backend.types import Flags, Scalar
+from jaxrl_pess._backend import Flags, Scalar
 from jaxrl_pess.algorithms.value.backup import Choice, Step, choose_clipped
 from jaxrl_pess.algorithms.value.iteration import FittedIteration
 from jaxrl_pess.algorithms.value.penalties import Elliptical, Penalty
-from jaxrl_pess.core import inputs
-from jaxrl_pess.core.dataset import Dataset
+from jaxrl_pess.core import Dataset, Kind, Solution, Task, inputs
 from jaxrl_pess.core.folds import split_folds
 from jaxrl_pess.core.module import field, replace
-from jaxrl_pess.core.solution import Kind, Solution
 from jaxrl_pess.core.status import InputError, Status, first_cause, require
-from jaxrl_pess.core.task import Task
 from jaxrl_pess.estimators import Kernel, Table
 from jaxrl_pess.estimators.protocol import Estimator
-from jaxrl_pess.ops.induction import greedy
+from jaxrl_pess.ops import greedy
 
 
 class _Penalised(FittedIteration):

@@ -3,16 +3,10 @@
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxrl_pess._backend.arrays import safe_divide
-from jaxrl_pess._backend.types import Scalar
+from jaxrl_pess._backend import Scalar, safe_divide
 from jaxrl_pess.algorithms.protocol import Algorithm
-from jaxrl_pess.core import inputs
-from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.policy import Policy
-from jaxrl_pess.core.solution import Solution
-from jaxrl_pess.core.status import InputError, Status, require
-from jaxrl_pess.core.task import Task
-from jaxrl_pess.ops.tally import tally
+from jaxrl_pess.core import Dataset, InputError, Policy, Solution, Status, Task, inputs, require
+from jaxrl_pess.ops import tally
 
 _START, _GOOD = 0, 1
 

@@ -9,9 +9,8 @@ from typing import Literal
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxrl_pess._backend.types import Scalar
-from jaxrl_pess.core import inputs
-from jaxrl_pess.core.status import InputError, Status, require
+from jaxrl_pess._backend import Scalar
+from jaxrl_pess.core import InputError, Status, inputs, require
 
 Spectrum = Literal["finite", "exponential", "polynomial"]
 

@@ -5,11 +5,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxrl_pess._backend.arrays import matmul
-from jaxrl_pess.core import inputs
-from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.status import InputError
-from jaxrl_pess.core.task import Task
+from jaxrl_pess._backend import matmul
+from jaxrl_pess.core import Dataset, InputError, Task, inputs
 from jaxrl_pess.diagnostics.off_policy.fitted_q import Places
 
 

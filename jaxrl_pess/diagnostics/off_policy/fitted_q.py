@@ -10,21 +10,15 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxrl_pess._backend.arrays import lookup, sum_along
-from jaxrl_pess._backend.loops import scan_steps
+from jaxrl_pess._backend import lookup, scan_steps, sum_along
 from jaxrl_pess.algorithms.value.backup import Backup, Choice, Step
 from jaxrl_pess.algorithms.value.backward import Backed, Regressor, Setup, backward_pass
 from jaxrl_pess.algorithms.value.continuous import OnRows
 from jaxrl_pess.algorithms.value.finite import OnStates
 from jaxrl_pess.algorithms.value.frames import Frames
 from jaxrl_pess.algorithms.value.iteration import default_estimator
-from jaxrl_pess.core.acting import AbstractPolicy
-from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.module import replace
+from jaxrl_pess.core import AbstractPolicy, Dataset, InputError, Policy, Task, at_step, replace
 from jaxrl_pess.core.planning import value_under
-from jaxrl_pess.core.policy import Policy, at_step
-from jaxrl_pess.core.status import InputError
-from jaxrl_pess.core.task import Task
 from jaxrl_pess.diagnostics.off_policy.policies import PolicyLike, checked_policy
 from jaxrl_pess.estimators import Table
 from jaxrl_pess.estimators.experience import is_pooled, may_end_early

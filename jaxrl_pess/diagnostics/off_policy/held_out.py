@@ -8,23 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxrl_pess._backend.arrays import matmul, safe_divide
-from jaxrl_pess._backend.types import Numbers, Scalar
-from jaxrl_pess._batch.batch import batch
+from jaxrl_pess._backend import Numbers, Scalar, matmul, safe_divide
 from jaxrl_pess.algorithms.value.backup import Step
-from jaxrl_pess.core import inputs
-from jaxrl_pess.core.acting import AbstractPolicy, on_vectors
-from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.module import replace
-from jaxrl_pess.core.policy import Policy
-from jaxrl_pess.core.status import InputError
-from jaxrl_pess.core.task import Task
+from jaxrl_pess.core import AbstractPolicy, Dataset, InputError, Policy, Task, inputs, on_vectors, replace
 from jaxrl_pess.diagnostics.off_policy.episodes import Episodes
 from jaxrl_pess.diagnostics.off_policy.fitted_q import Places, values_at
 from jaxrl_pess.diagnostics.off_policy.policies import PolicyLike, checked_policy
 from jaxrl_pess.estimators.experience import is_pooled
 from jaxrl_pess.estimators.protocol import Estimator
-from jaxrl_pess.ops import random_bits, to_uniform
+from jaxrl_pess.ops import batch, random_bits, to_uniform
 
 TOGETHER = 4
 """Regressions on one table of features wait for memory, unless several share each pass over it."""

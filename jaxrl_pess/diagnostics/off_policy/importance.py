@@ -9,15 +9,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from jaxrl_pess._backend.arrays import lookup, safe_divide, sum_along
-from jaxrl_pess._backend.loops import scan_steps
-from jaxrl_pess._backend.types import Numbers
-from jaxrl_pess.core import inputs
-from jaxrl_pess.core.acting import AbstractPolicy
-from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.policy import Policy
-from jaxrl_pess.core.status import Status, require
-from jaxrl_pess.core.task import Task
+from jaxrl_pess._backend import Numbers, lookup, safe_divide, scan_steps, sum_along
+from jaxrl_pess.core import AbstractPolicy, Dataset, Policy, Status, Task, inputs, require
 from jaxrl_pess.diagnostics.off_policy.episodes import check_episodes
 from jaxrl_pess.diagnostics.off_policy.fitted_q import Places, values_at
 from jaxrl_pess.diagnostics.off_policy.policies import PolicyLike, checked_policy

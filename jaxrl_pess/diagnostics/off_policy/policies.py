@@ -2,12 +2,7 @@
 
 import jax.numpy as jnp
 
-from jaxrl_pess.core.acting import AbstractPolicy, Rule, on_vectors
-from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.inputs import ArrayOrList
-from jaxrl_pess.core.module import replace
-from jaxrl_pess.core.policy import Policy, for_task
-from jaxrl_pess.core.task import Task
+from jaxrl_pess.core import AbstractPolicy, ArrayOrList, Dataset, Policy, Rule, Task, for_task, on_vectors, replace
 
 PolicyLike = AbstractPolicy | Rule | ArrayOrList
 

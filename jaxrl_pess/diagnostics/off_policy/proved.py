@@ -8,14 +8,9 @@ import numpy as np
 from jax.scipy.special import logsumexp, xlogy
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxrl_pess._backend.arrays import matmul, safe_divide
-from jaxrl_pess._backend.types import Scalar
+from jaxrl_pess._backend import Scalar, matmul, safe_divide
 from jaxrl_pess.algorithms.value.backup import Step
-from jaxrl_pess.core import inputs
-from jaxrl_pess.core.acting import AbstractPolicy
-from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.status import InputError
-from jaxrl_pess.core.task import Task
+from jaxrl_pess.core import AbstractPolicy, Dataset, InputError, Task, inputs
 from jaxrl_pess.diagnostics.off_policy.fitted_q import Places, values_at
 from jaxrl_pess.diagnostics.off_policy.importance import checked_propensity, reweighted
 from jaxrl_pess.diagnostics.off_policy.policies import PolicyLike, checked_policy

@@ -10,23 +10,20 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxrl_pess._backend.arrays import matmul, safe_divide
-from jaxrl_pess._batch.batch import batch
+from jaxrl_pess._backend import matmul, safe_divide
 from jaxrl_pess.algorithms.solve import solve
 from jaxrl_pess.algorithms.value.iteration import default_estimator
 from jaxrl_pess.algorithms.value.pevi import PEVI
-from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.module import replace
-from jaxrl_pess.core.task import Task
+from jaxrl_pess.core import Dataset, Task, replace
 from jaxrl_pess.diagnostics.off_policy.episodes import Episodes
 from jaxrl_pess.diagnostics.off_policy.fitted_q import Places, values_at
-from jaxrl_pess.estimators.base import FeatureEstimator
+from jaxrl_pess.estimators import FeatureEstimator
 from jaxrl_pess.estimators.design import Design
 from jaxrl_pess.estimators.experience import may_end_early
 from jaxrl_pess.estimators.pairs import pair_index
 from jaxrl_pess.estimators.protocol import Estimator, Logged, Smoother
 from jaxrl_pess.estimators.smoothing import smoother_on_pairs
-from jaxrl_pess.ops.induction import backward_induction
+from jaxrl_pess.ops import backward_induction, batch
 
 FOLDS = 5
 LEAST_FOLDED_EPISODES = 2 * FOLDS

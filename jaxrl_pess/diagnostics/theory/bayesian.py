@@ -5,15 +5,11 @@ from collections.abc import Callable
 import jax
 from jaxtyping import Array
 
-from jaxrl_pess._batch.batch import batch
 from jaxrl_pess.algorithms.protocol import Algorithm
 from jaxrl_pess.algorithms.solve import solve
-from jaxrl_pess.core import inputs
-from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.mdp import MDP
-from jaxrl_pess.core.planning import suboptimality
-from jaxrl_pess.core.task import Task
+from jaxrl_pess.core import MDP, Dataset, Task, inputs, suboptimality
 from jaxrl_pess.models import ModelClass
+from jaxrl_pess.ops import batch
 from jaxrl_pess.simulate.simulator import Return, Simulator, mean_of, rollout
 
 

@@ -4,21 +4,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxrl_pess._backend import linalg
-from jaxrl_pess._backend.arrays import safe_divide
+from jaxrl_pess._backend import linalg, safe_divide
 from jaxrl_pess._backend.packed import feature_table, in_full
-from jaxrl_pess.core import inputs
-from jaxrl_pess.core.dataset import Dataset
+from jaxrl_pess.core import MDP, Dataset, InputError, Policy, Task, inputs, occupancy, plan, replace
 from jaxrl_pess.core.folds import split_folds
-from jaxrl_pess.core.mdp import MDP
-from jaxrl_pess.core.module import replace
-from jaxrl_pess.core.planning import occupancy, plan
-from jaxrl_pess.core.policy import Policy
-from jaxrl_pess.core.status import InputError
-from jaxrl_pess.core.task import Task
 from jaxrl_pess.estimators.experience import count_pairs
 from jaxrl_pess.estimators.pairs import from_pairs
-from jaxrl_pess.ops.ridge import ridge_gram
+from jaxrl_pess.ops import ridge_gram
 from jaxrl_pess.ops.spectral import largest_multiple
 
 

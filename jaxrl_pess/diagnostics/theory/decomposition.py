@@ -6,10 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxrl_pess.core.mdp import MDP
-from jaxrl_pess.core.planning import expected_next, occupancy, plan
-from jaxrl_pess.core.solution import Solution
-from jaxrl_pess.core.status import InputError
+from jaxrl_pess.core import MDP, InputError, Solution, occupancy, plan
+from jaxrl_pess.core.planning import expected_next
 
 
 class Decomposition(NamedTuple):

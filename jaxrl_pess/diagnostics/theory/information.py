@@ -6,13 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxrl_pess._backend import linalg
-from jaxrl_pess._backend.arrays import safe_sqrt
-from jaxrl_pess._backend.loops import scan_steps
-from jaxrl_pess._backend.types import Flags, Scalar
-from jaxrl_pess.core import inputs
-from jaxrl_pess.core.mdp import MDP
-from jaxrl_pess.core.task import Task
+from jaxrl_pess._backend import Flags, Scalar, linalg, safe_sqrt, scan_steps
+from jaxrl_pess.core import MDP, Task, inputs
 from jaxrl_pess.diagnostics.theory.decomposition import optimal_occupancy, under_optimum
 from jaxrl_pess.estimators.experience import Targets
 from jaxrl_pess.estimators.pairs import from_pairs, to_pairs

@@ -12,20 +12,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxrl_pess._backend.arrays import matmul, safe_divide
-from jaxrl_pess._backend.types import Numbers
-from jaxrl_pess.core import inputs
-from jaxrl_pess.core.acting import Mixture
-from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.mdp import MDP
-from jaxrl_pess.core.planning import occupancy
-from jaxrl_pess.core.policy import Policy
-from jaxrl_pess.core.status import InputError
+from jaxrl_pess._backend import Numbers, matmul, safe_divide
+from jaxrl_pess.core import MDP, Dataset, InputError, Mixture, Policy, inputs, occupancy
 from jaxrl_pess.diagnostics.theory.coverage import feature_rows, second_moments
 from jaxrl_pess.diagnostics.theory.decomposition import discounted
 from jaxrl_pess.models import ModelClass, Regulator
 from jaxrl_pess.models.continuous.shift_set import gaussian_l1
-from jaxrl_pess.ops.ridge import ridge_gram
+from jaxrl_pess.ops import ridge_gram
 from jaxrl_pess.ops.spectral import largest_multiple
 
 Distribution = ArrayLike | Dataset

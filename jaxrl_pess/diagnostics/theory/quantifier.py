@@ -6,17 +6,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from jaxrl_pess._backend.loops import scan_steps
-from jaxrl_pess._backend.types import Scalar
-from jaxrl_pess._batch.batch import batch
+from jaxrl_pess._backend import Scalar, scan_steps
 from jaxrl_pess.algorithms.protocol import Algorithm
 from jaxrl_pess.algorithms.solve import solve
-from jaxrl_pess.core import inputs
-from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.mdp import MDP
-from jaxrl_pess.core.solution import Solution
-from jaxrl_pess.core.status import InputError
+from jaxrl_pess.core import MDP, Dataset, InputError, Solution, inputs
 from jaxrl_pess.diagnostics.theory.decomposition import true_backup, under_optimum, where_feasible
+from jaxrl_pess.ops import batch
 
 # Sixteen halvings narrow this range of β to 0.04%.
 _LEAST_BETA, _MOST_BETA, _BISECTIONS = 1e-4, 1e8, 16

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from jaxrl_pess.core.acting import AbstractPolicy
+from jaxrl_pess.core import AbstractPolicy
 from jaxrl_pess.core.guarded import least_propensity
 from jaxrl_pess.fitting.arrays import rows_by_step, sample_of
 from jaxrl_pess.fitting.candidates import Candidates, probabilities_of_each

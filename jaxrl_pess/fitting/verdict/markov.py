@@ -10,12 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxrl_pess._batch.batch import batch
-from jaxrl_pess.core.acting import AbstractPolicy, ContinuousPolicy
+from jaxrl_pess.core import AbstractPolicy, ContinuousPolicy, Task, replace
 from jaxrl_pess.core.guarded import Guarded, OrAsBefore, least_propensity
 from jaxrl_pess.core.inputs import to_device
-from jaxrl_pess.core.module import replace
-from jaxrl_pess.core.task import Task
 from jaxrl_pess.diagnostics.off_policy.episodes import Episodes
 from jaxrl_pess.diagnostics.off_policy.fitted_q import Places, values_at
 from jaxrl_pess.diagnostics.off_policy.held_out import TOGETHER, bounds_from, resample, resampled
@@ -31,6 +28,7 @@ from jaxrl_pess.fitting.verdict.units import unit_of_episodes
 from jaxrl_pess.fitting.verdict.weights import WeightedEpisodes, is_cut
 from jaxrl_pess.io import Log
 from jaxrl_pess.io.rowwise import probabilities_at
+from jaxrl_pess.ops import batch
 
 # With any of these, an order statistic of the draws has exactly the stated chance of being too high.
 _RESAMPLES = (399, 199, 99, 39, 19)

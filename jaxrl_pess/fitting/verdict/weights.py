@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import scipy  # which imports its slow parts only when they are used
 
-from jaxrl_pess.core.acting import AbstractPolicy
+from jaxrl_pess.core import AbstractPolicy
 from jaxrl_pess.fitting.arrays import rows_by_step
 from jaxrl_pess.fitting.verdict.statistics import effective_count
 from jaxrl_pess.fitting.verdict.units import unit_of_episodes

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl_pess.core.status import InputError
+from jaxrl_pess.core import InputError
 from jaxrl_pess.io.database import cause_of
 from jaxrl_pess.io.reading.arrays import flatten
 

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from jaxrl_pess.core.status import InputError
+from jaxrl_pess.core import InputError
 from jaxrl_pess.io.reading.table import check_width
 
 Key = TypeVar("Key")

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
 
-from jaxrl_pess.core.status import InputError
+from jaxrl_pess.core import InputError
 from jaxrl_pess.io import database as sql
 from jaxrl_pess.io.reading.names import plain
 from jaxrl_pess.io.reading.table import Column, Source, check_width

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxrl_pess.core.status import InputError
+from jaxrl_pess.core import InputError
 from jaxrl_pess.io.reading.layout import Layout
 from jaxrl_pess.io.reading.states import StateColumns
 from jaxrl_pess.io.reading.table import Sheet

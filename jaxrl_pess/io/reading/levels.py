@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxrl_pess.core.status import InputError
+from jaxrl_pess.core import InputError
 from jaxrl_pess.io import database as sql
 from jaxrl_pess.io.reading.table import Lookalikes, Sheet
 

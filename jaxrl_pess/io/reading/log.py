@@ -7,11 +7,8 @@ from functools import cached_property
 import jax
 import numpy as np
 
-from jaxrl_pess._backend.types import Scalar
-from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.inputs import ArrayOrList
-from jaxrl_pess.core.status import InputError
-from jaxrl_pess.core.task import Task
+from jaxrl_pess._backend import Scalar
+from jaxrl_pess.core import ArrayOrList, Dataset, InputError, Task
 from jaxrl_pess.io.labels import Labels
 from jaxrl_pess.io.reading.covariates import Covariate
 

@@ -7,9 +7,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxrl_pess.core import inputs
-from jaxrl_pess.core.mdp import MDP, Outcomes
-from jaxrl_pess.core.status import InputError
+from jaxrl_pess.core import MDP, InputError, Outcomes, inputs
 from jaxrl_pess.io.labels import Labels
 from jaxrl_pess.io.reading import cells, names
 from jaxrl_pess.io.reading.layout import Layout, expected_names, find_layout

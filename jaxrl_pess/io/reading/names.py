@@ -7,7 +7,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
-from jaxrl_pess.core.status import InputError
+from jaxrl_pess.core import InputError
 
 TIMES = "time timestamp date datetime day week month year"
 # For each part, groups of usual names. A name in an earlier group wins; two in one group are ambiguous.

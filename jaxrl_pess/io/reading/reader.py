@@ -6,8 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from jaxrl_pess.core import inputs
-from jaxrl_pess.core.status import InputError
+from jaxrl_pess.core import InputError, inputs
 from jaxrl_pess.io.labels import Labels
 from jaxrl_pess.io.reading import cells, episodes, names, streams
 from jaxrl_pess.io.reading.covariates import Covariate, of_times, read_covariates

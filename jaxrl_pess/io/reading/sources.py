@@ -12,7 +12,7 @@ from typing import Any
 
 import duckdb
 
-from jaxrl_pess.core.status import InputError
+from jaxrl_pess.core import InputError
 from jaxrl_pess.io import database as sql
 from jaxrl_pess.io.database import Database
 from jaxrl_pess.io.reading import archives, arrays, delimited, typed

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from jaxrl_pess.core.status import InputError
+from jaxrl_pess.core import InputError
 from jaxrl_pess.io.reading import cells
 from jaxrl_pess.io.reading.levels import read_each
 from jaxrl_pess.io.reading.table import Sheet

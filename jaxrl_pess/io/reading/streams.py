@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from jaxrl_pess.core.status import InputError
+from jaxrl_pess.core import InputError
 from jaxrl_pess.io.reading.covariates import Covariate
 from jaxrl_pess.io.reading.episodes import Ordered, Steps, leads_on
 

@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple, NoReturn, SupportsIndex
 
 import numpy as np
 
-from jaxrl_pess.core.status import InputError
+from jaxrl_pess.core import InputError
 from jaxrl_pess.io.database import Database
 
 Decimal = Literal["point", "comma"]

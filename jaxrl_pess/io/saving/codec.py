@@ -12,9 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike
 
-from jaxrl_pess.core.acting import AbstractPolicy, ContinuousPolicy
-from jaxrl_pess.core.module import Module, as_pytree, assemble
-from jaxrl_pess.core.status import InputError
+from jaxrl_pess.core import AbstractPolicy, ContinuousPolicy, InputError, Module, as_pytree, assemble
 from jaxrl_pess.io.saving.form import Record, attributes_of
 from jaxrl_pess.io.saving.records import RECORDS, ROLES, UNFITTED
 

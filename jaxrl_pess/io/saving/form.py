@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl_pess.core.module import assemble
+from jaxrl_pess.core import assemble
 
 Record = dict[str, Any]
 """A JSON object of a policy file, in which NumPy arrays may stand."""

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxrl_pess._backend.types import Numbers
-from jaxrl_pess.core.status import InputError
+from jaxrl_pess._backend import Numbers
+from jaxrl_pess.core import InputError
 from jaxrl_pess.io import database as sql
 from jaxrl_pess.io.saving.scratch import claimed, is_scratch
 

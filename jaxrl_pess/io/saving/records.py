@@ -8,10 +8,8 @@ from jaxrl_pess.algorithms.value.baselines import PlugIn
 from jaxrl_pess.algorithms.value.fitted_policy import FittedPolicy, StepFit, Support
 from jaxrl_pess.algorithms.value.penalties import Elliptical
 from jaxrl_pess.algorithms.value.pevi import PEVI, PaperPEVI
-from jaxrl_pess.core.acting import Mixture
+from jaxrl_pess.core import Mixture, Policy, Task
 from jaxrl_pess.core.guarded import Guarded, HabitTree
-from jaxrl_pess.core.policy import Policy
-from jaxrl_pess.core.task import Task
 from jaxrl_pess.estimators.design import Factored, Regression
 from jaxrl_pess.estimators.kernel import _Exact, _KernelFactor
 from jaxrl_pess.estimators.kernels import SameAction

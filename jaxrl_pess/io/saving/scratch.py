@@ -10,7 +10,7 @@ from pathlib import Path
 
 import filelock
 
-from jaxrl_pess.core.status import InputError
+from jaxrl_pess.core import InputError
 
 
 def is_scratch(path: Path) -> bool:

@@ -9,18 +9,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxrl_pess._backend import linalg
-from jaxrl_pess._backend.arrays import matmul
-from jaxrl_pess._backend.types import Flags, Scalar
-from jaxrl_pess.core import inputs
-from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.mdp import MDP
+from jaxrl_pess._backend import Flags, Scalar, linalg, matmul
+from jaxrl_pess.core import MDP, Dataset, Policy, RadiusKind, Route, Solution, Task, inputs
 from jaxrl_pess.core.module import Module, field, replace
 from jaxrl_pess.core.planning import mass_under
-from jaxrl_pess.core.policy import Policy
-from jaxrl_pess.core.solution import RadiusKind, Route, Solution
 from jaxrl_pess.core.status import InputError, Status, first_cause, require
-from jaxrl_pess.core.task import Task
 from jaxrl_pess.estimators import RBF, StateFeatures
 from jaxrl_pess.estimators.nystrom import greedy_landmarks
 from jaxrl_pess.models.base import Fit, ModelClass, ParametricFit

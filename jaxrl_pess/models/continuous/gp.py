@@ -5,11 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxrl_pess._backend import linalg
-from jaxrl_pess._backend.types import Flags, Scalar
-from jaxrl_pess.core import inputs
-from jaxrl_pess.core.module import field
-from jaxrl_pess.core.status import InputError
+from jaxrl_pess._backend import Flags, Scalar, linalg
+from jaxrl_pess.core import InputError, field, inputs
 from jaxrl_pess.estimators import RBF, KernelFunction
 from jaxrl_pess.estimators.nystrom import greedy_landmarks
 from jaxrl_pess.models.continuous.gaussian import ByAction, GaussianClass, LinearMean, default_rank

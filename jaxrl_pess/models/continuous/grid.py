@@ -4,14 +4,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxrl_pess._backend.arrays import matmul, safe_divide
-from jaxrl_pess._backend.types import Flags, Numbers, Scalar
-from jaxrl_pess.core import inputs
-from jaxrl_pess.core.acting import Rule
+from jaxrl_pess._backend import Flags, Numbers, Scalar, matmul, safe_divide
+from jaxrl_pess.core import InputError, Module, Rule, Status, Task, field, inputs, require
 from jaxrl_pess.core.dynamics import Operator
-from jaxrl_pess.core.module import Module, field
-from jaxrl_pess.core.status import InputError, Status, require
-from jaxrl_pess.core.task import Task
 from jaxrl_pess.models.continuous.space import Nodes, PairFunction, Space, States
 
 # Nodes along each axis, by the number of axes.

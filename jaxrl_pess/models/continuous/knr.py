@@ -6,10 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxrl_pess._backend import linalg
-from jaxrl_pess._backend.types import Flags, Scalar
-from jaxrl_pess.core.module import as_pytree
-from jaxrl_pess.core.status import InputError
+from jaxrl_pess._backend import Flags, Scalar, linalg
+from jaxrl_pess.core import InputError, as_pytree
 from jaxrl_pess.estimators import StateFeatures
 from jaxrl_pess.models.continuous.gaussian import ByAction, GaussianClass, LinearMean
 from jaxrl_pess.models.continuous.regression import Posterior

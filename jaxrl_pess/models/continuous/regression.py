@@ -6,11 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxrl_pess._backend import linalg
-from jaxrl_pess._backend.arrays import matmul
-from jaxrl_pess._backend.loops import scan_steps
-from jaxrl_pess._backend.types import Flags, Scalar
-from jaxrl_pess.core.status import Status, require
+from jaxrl_pess._backend import Flags, Scalar, linalg, matmul, scan_steps
+from jaxrl_pess.core import Status, require
 from jaxrl_pess.models.continuous.space import PairFunction
 
 # Rows whose features are held at once, and rounds of the fixed-point iteration that estimates the noise.

@@ -4,15 +4,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxrl_pess._backend.types import Scalar
-from jaxrl_pess.core import inputs
-from jaxrl_pess.core.acting import Rule
-from jaxrl_pess.core.mdp import MDP
-from jaxrl_pess.core.module import as_pytree
-from jaxrl_pess.core.planning import occupancy, plan
-from jaxrl_pess.core.solution import Solution
-from jaxrl_pess.core.status import InputError
-from jaxrl_pess.core.task import Task
+from jaxrl_pess._backend import Scalar
+from jaxrl_pess.core import MDP, InputError, Rule, Solution, Task, as_pytree, inputs, occupancy, plan
 from jaxrl_pess.models.continuous.grid import Grid, Lattice
 from jaxrl_pess.models.continuous.space import PairFunction, States
 from jaxrl_pess.simulate.simulator import Simulator

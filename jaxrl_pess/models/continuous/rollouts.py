@@ -4,20 +4,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxrl_pess._backend.arrays import matmul
-from jaxrl_pess._backend.loops import scan_steps
-from jaxrl_pess._backend.types import Scalar
-from jaxrl_pess.core import inputs
-from jaxrl_pess.core.acting import Rule
+from jaxrl_pess._backend import Scalar, matmul, scan_steps
+from jaxrl_pess.core import InputError, Module, Rule, Task, field, inputs
 from jaxrl_pess.core.dynamics import Operator
-from jaxrl_pess.core.module import Module, field
-from jaxrl_pess.core.status import InputError
-from jaxrl_pess.core.task import Task
 from jaxrl_pess.estimators import FourierFeatures, Linear, StateFeatures
 from jaxrl_pess.estimators.base import ridge_unit
 from jaxrl_pess.estimators.nystrom import spread_rows
 from jaxrl_pess.models.continuous.space import Nodes, PairFunction, Space, States
-from jaxrl_pess.ops.ridge import ridge_solve
+from jaxrl_pess.ops import ridge_solve
 
 # Of the nodes, an eighth are start states, a quarter are logged, and the rest are rolled out.
 _START_PARTS, _LOGGED_PARTS = 8, 4

@@ -4,13 +4,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxrl_pess._backend import linalg
-from jaxrl_pess._backend.arrays import matmul, safe_divide, safe_sqrt
-from jaxrl_pess._backend.types import Scalar
+from jaxrl_pess._backend import Scalar, linalg, matmul, safe_divide, safe_sqrt
+from jaxrl_pess.core import MDP, Task, field, replace
 from jaxrl_pess.core.dynamics import Operator
-from jaxrl_pess.core.mdp import MDP
-from jaxrl_pess.core.module import field, replace
-from jaxrl_pess.core.task import Task
 from jaxrl_pess.models.base import ConfidenceSet
 from jaxrl_pess.models.continuous.space import Nodes
 

@@ -8,15 +8,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from jaxrl_pess._backend.types import Flags, Scalar
-from jaxrl_pess.core import inputs
-from jaxrl_pess.core.acting import ContinuousPolicy, Rule
+from jaxrl_pess._backend import Flags, Scalar
+from jaxrl_pess.core import ArrayOrList, ContinuousPolicy, Route, Rule, Task, inputs
 from jaxrl_pess.core.dynamics import Operator
-from jaxrl_pess.core.inputs import ArrayOrList
 from jaxrl_pess.core.module import Module, field, replace
-from jaxrl_pess.core.solution import Route
 from jaxrl_pess.core.status import Status, require
-from jaxrl_pess.core.task import Task
 
 PairFunction = Callable[[Array, Array], Array]
 """A function of a state and an action, such as their features or the mean next state."""

@@ -4,15 +4,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from jaxrl_pess._backend.arrays import safe_divide, safe_sqrt
-from jaxrl_pess._backend.types import Scalar
+from jaxrl_pess._backend import Scalar, safe_divide, safe_sqrt
+from jaxrl_pess.core import MDP, Task, replace
 from jaxrl_pess.core.dynamics import Columns, Operator
-from jaxrl_pess.core.mdp import MDP
-from jaxrl_pess.core.module import replace
-from jaxrl_pess.core.task import Task
 from jaxrl_pess.models.base import ConfidenceSet
 from jaxrl_pess.models.finite.tables import check_entries
-from jaxrl_pess.ops.transport import least_expectation, worst_rows
+from jaxrl_pess.ops import least_expectation, worst_rows
 
 # A search holds dozens of tables at once, so its limit is below that of a single table.
 _MOST_SEARCHED_ENTRIES = 2**21

@@ -3,17 +3,12 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxrl_pess._backend.arrays import safe_divide
-from jaxrl_pess._backend.types import Scalar
-from jaxrl_pess.core.dataset import Dataset
+from jaxrl_pess._backend import Scalar, safe_divide
+from jaxrl_pess.core import MDP, Dataset, Task, replace
 from jaxrl_pess.core.dynamics import Operator
-from jaxrl_pess.core.mdp import MDP
-from jaxrl_pess.core.module import replace
-from jaxrl_pess.core.task import Task
 from jaxrl_pess.estimators.experience import Experience, arrange, is_pooled
 from jaxrl_pess.estimators.pairs import from_pairs
-from jaxrl_pess.ops.random.bits import random_bits, to_uniform
-from jaxrl_pess.ops.random.gamma import log_gamma
+from jaxrl_pess.ops import log_gamma, random_bits, to_uniform
 
 
 class _Reweighted(Operator):

@@ -7,11 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxrl_pess._backend.arrays import safe_divide, safe_sqrt
-from jaxrl_pess._backend.types import Flags
-from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.status import InputError, Status, require
-from jaxrl_pess.core.task import Task
+from jaxrl_pess._backend import Flags, safe_divide, safe_sqrt
+from jaxrl_pess.core import Dataset, InputError, Status, Task, require
 from jaxrl_pess.estimators import Table
 from jaxrl_pess.estimators.experience import Experience, arrange, count_transitions, is_pooled, map_steps
 from jaxrl_pess.estimators.pairs import from_pairs

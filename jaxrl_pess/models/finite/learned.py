@@ -4,22 +4,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxrl_pess._backend.arrays import matmul
-from jaxrl_pess._backend.loops import scan_steps
-from jaxrl_pess._backend.types import Scalar
-from jaxrl_pess.core import inputs
-from jaxrl_pess.core.dataset import Dataset
+from jaxrl_pess._backend import Scalar, matmul, scan_steps
+from jaxrl_pess.core import MDP, Dataset, RadiusKind, Route, Status, Task, field, inputs, require
 from jaxrl_pess.core.dynamics import Columns
-from jaxrl_pess.core.mdp import MDP
-from jaxrl_pess.core.module import field
-from jaxrl_pess.core.solution import RadiusKind, Route
-from jaxrl_pess.core.status import Status, require
-from jaxrl_pess.core.task import Task
 from jaxrl_pess.models.base import Fit, ModelClass, ParametricFit
 from jaxrl_pess.models.finite.ball import RowBall, concentration_radius
 from jaxrl_pess.models.finite.counted import count_for_class
 from jaxrl_pess.models.finite.tables import true_model
-from jaxrl_pess.ops.random.gamma import dirichlet
+from jaxrl_pess.ops import dirichlet
 
 # The likelihood has local maxima, so several ascents run side by side.
 _RESTARTS, _LEARNING_RATE = 4, 0.2

@@ -6,23 +6,16 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxrl_pess._backend.arrays import matmul, safe_divide
-from jaxrl_pess._backend.loops import scan_steps
-from jaxrl_pess._backend.types import Flags, Scalar
-from jaxrl_pess.core import inputs
-from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.mdp import MDP
+from jaxrl_pess._backend import Flags, Scalar, matmul, safe_divide, scan_steps
+from jaxrl_pess.core import MDP, Dataset, RadiusKind, Route, Task, inputs
 from jaxrl_pess.core.module import assemble
-from jaxrl_pess.core.solution import RadiusKind, Route
 from jaxrl_pess.core.status import InputError, Status, first_cause, require
-from jaxrl_pess.core.task import Task
 from jaxrl_pess.models.base import Draws, Fit, ModelClass, ParametricFit
 from jaxrl_pess.models.finite.counted import count_for_class
 from jaxrl_pess.models.finite.mixture_set import MixtureSet, mix, slopes_of
 from jaxrl_pess.models.finite.tables import check_entries, read_distributions, true_model
-from jaxrl_pess.ops.random.gamma import dirichlet
+from jaxrl_pess.ops import dirichlet, ridge_gram
 from jaxrl_pess.ops.random.slice_sampler import slice_chain
-from jaxrl_pess.ops.ridge import ridge_gram
 from jaxrl_pess.ops.simplex import directions, interior_step
 
 # Each Newton step halves the barrier, from the number of rows down to its last value.

@@ -5,15 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from jaxrl_pess._backend.arrays import matmul, safe_divide
-from jaxrl_pess._backend.types import Flags, Scalar
-from jaxrl_pess.core import inputs
-from jaxrl_pess.core.dataset import Dataset
+from jaxrl_pess._backend import Flags, Scalar, matmul, safe_divide
+from jaxrl_pess.core import MDP, Dataset, InputError, RadiusKind, Status, Task, first_cause, inputs, require
 from jaxrl_pess.core.dynamics import Columns, Dense, Operator
-from jaxrl_pess.core.mdp import MDP
-from jaxrl_pess.core.solution import RadiusKind
-from jaxrl_pess.core.status import InputError, Status, first_cause, require
-from jaxrl_pess.core.task import Task
 from jaxrl_pess.models.base import ConfidenceSet, Fit, ModelClass, ParametricFit
 from jaxrl_pess.models.finite.counted import Counted, count_for_class
 from jaxrl_pess.models.finite.tables import check_entries, read_distributions, true_model

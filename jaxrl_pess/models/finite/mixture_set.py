@@ -3,14 +3,13 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxrl_pess._backend.arrays import matmul, safe_divide, safe_sqrt
+from jaxrl_pess._backend import matmul, safe_divide, safe_sqrt
+from jaxrl_pess.core import MDP
 from jaxrl_pess.core.dynamics import Columns, Operator
-from jaxrl_pess.core.mdp import MDP
 from jaxrl_pess.models.base import ConfidenceSet
 from jaxrl_pess.models.finite.ball import l1_reach
 from jaxrl_pess.models.finite.counted import Counted
-from jaxrl_pess.ops.bonus import explained_variance
-from jaxrl_pess.ops.ridge import ridge_gram, whitener
+from jaxrl_pess.ops import explained_variance, ridge_gram, whitener
 from jaxrl_pess.ops.simplex import least_in_ellipsoid, reach
 
 # How much the inner ellipsoid rounds off the set's corners, which would otherwise hold a search.

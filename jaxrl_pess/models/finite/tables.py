@@ -3,13 +3,9 @@
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxrl_pess._backend.types import Flags
-from jaxrl_pess.core import inputs
+from jaxrl_pess._backend import Flags
+from jaxrl_pess.core import MDP, InputError, Status, Task, inputs, replace, require
 from jaxrl_pess.core.dynamics import Dense
-from jaxrl_pess.core.mdp import MDP
-from jaxrl_pess.core.module import replace
-from jaxrl_pess.core.status import InputError, Status, require
-from jaxrl_pess.core.task import Task
 
 # 256 MiB in float32.
 _MOST_ENTRIES = 2**26

@@ -6,21 +6,16 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxrl_pess._backend.arrays import safe_divide
-from jaxrl_pess._backend.types import Scalar
-from jaxrl_pess.core import inputs
-from jaxrl_pess.core.dataset import Dataset
+from jaxrl_pess._backend import Scalar, safe_divide
+from jaxrl_pess.core import MDP, Dataset, RadiusKind, Task, inputs
 from jaxrl_pess.core.dynamics import Columns, Dense
-from jaxrl_pess.core.mdp import MDP
-from jaxrl_pess.core.solution import RadiusKind
-from jaxrl_pess.core.task import Task
 from jaxrl_pess.models.base import ConfidenceSet, Draws, Fit, ModelClass
 from jaxrl_pess.models.finite.ball import RowBall, concentration_radius
 from jaxrl_pess.models.finite.bootstrap import bootstrap_model, reweighted_model
 from jaxrl_pess.models.finite.counted import learn_rewards, transition_counts
 from jaxrl_pess.models.finite.tables import true_model
 from jaxrl_pess.models.on_task import with_start
-from jaxrl_pess.ops.random.gamma import dirichlet, log_gamma
+from jaxrl_pess.ops import dirichlet, log_gamma
 
 # Draws are made all at once up to this many probabilities in one model, and this many in them all.
 _TINY, _MOST_AT_ONCE = 200, 2**16

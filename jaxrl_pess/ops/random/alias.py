@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Integer, UInt32
 
-from jaxrl_pess._backend.arrays import lookup
+from jaxrl_pess._backend import lookup
 from jaxrl_pess._backend.search import count_below
 
 _TOTAL_MASS = 2**31

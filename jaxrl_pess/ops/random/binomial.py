@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxrl_pess._backend.arrays import safe_divide
+from jaxrl_pess._backend import safe_divide
 from jaxrl_pess.ops.random.rejection import padded, redraw, rejected, uniforms
 
 # Below this mean the rejection method does not apply, and the distribution is walked from 0.

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, UInt32
 
-from jaxrl_pess._backend.arrays import lookup
+from jaxrl_pess._backend import lookup
 from jaxrl_pess._backend.lanes import from_lanes
 from jaxrl_pess._backend.layout import HALF_VECTOR, stored
 from jaxrl_pess.ops.random.bits import stream, to_uniform

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxrl_pess._backend.loops import scan_steps
+from jaxrl_pess._backend import scan_steps
 from jaxrl_pess.ops.random.bits import keyed_hash, to_uniform
 from jaxrl_pess.ops.simplex import reach
 

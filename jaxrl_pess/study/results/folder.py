@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxrl_pess.core.status import InputError
+from jaxrl_pess.core import InputError
 from jaxrl_pess.study.results.cells import Record
 
 FORMAT_VERSION = 1

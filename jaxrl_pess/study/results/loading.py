@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import duckdb
 import numpy as np
 
-from jaxrl_pess.core.status import InputError
+from jaxrl_pess.core import InputError
 from jaxrl_pess.io import database as sql
 from jaxrl_pess.study.results.cells import Cell, Record, axes_of, cells_of
 from jaxrl_pess.study.results.folder import (

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from jaxrl_pess.core.status import InputError
+from jaxrl_pess.core import InputError
 from jaxrl_pess.registry import call_with
 from jaxrl_pess.registry.spelling import one_of
 from jaxrl_pess.study.results.cells import Record

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxrl_pess.core.status import Status
+from jaxrl_pess.core import Status
 from jaxrl_pess.study.results.cells import Cell, Record, axes_of, cells_of, coordinates, grouped, label_of
 from jaxrl_pess.study.results.plot_settings import Better
 

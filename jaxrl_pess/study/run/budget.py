@@ -7,7 +7,7 @@ import jax
 import psutil
 
 from jaxrl_pess._batch.cores import core_count
-from jaxrl_pess.core.status import InputError
+from jaxrl_pess.core import InputError
 from jaxrl_pess.study.run.plan import Plan
 
 # Roughly how many arrays of a trial's largest size are alive at once, and the bytes to summarise a row.

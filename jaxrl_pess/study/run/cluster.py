@@ -12,7 +12,7 @@ from typing import Any
 
 import jax
 
-from jaxrl_pess.core.status import InputError
+from jaxrl_pess.core import InputError
 from jaxrl_pess.study.run.plan import Group, Plan
 from jaxrl_pess.study.run.schedule import Chunk, Done, Schedule, compute
 from jaxrl_pess.study.run.store import versions

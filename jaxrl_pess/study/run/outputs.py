@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxrl_pess.core.status import InputError
+from jaxrl_pess.core import InputError
 from jaxrl_pess.io import database as sql
 from jaxrl_pess.io.saving.output import copy, new_file, write_records
 from jaxrl_pess.study.results.cells import Record, axes_of

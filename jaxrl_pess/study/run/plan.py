@@ -12,8 +12,9 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 from jaxtyping import Array
 
-from jaxrl_pess._batch.batch import Footprint, batch, footprint
-from jaxrl_pess.core.status import InputError
+from jaxrl_pess._batch.batch import Footprint, footprint
+from jaxrl_pess.core import InputError
+from jaxrl_pess.ops import batch
 from jaxrl_pess.ops.random.bits import key_of
 from jaxrl_pess.study.results.cells import Cell, Record
 from jaxrl_pess.study.results.folder import Columns

@@ -13,7 +13,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl_pess.core.status import InputError
+from jaxrl_pess.core import InputError
 from jaxrl_pess.io.saving.output import new_file, write_json
 from jaxrl_pess.io.saving.scratch import remove, sole_writer
 from jaxrl_pess.study.results.cells import Record

@@ -9,8 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxrl_pess.core.module import Module, field
-from jaxrl_pess.core.status import InputError
+from jaxrl_pess.core import InputError, Module, field
 from jaxrl_pess.study.results.cells import Record
 from jaxrl_pess.study.results.plot_settings import Better, usual_direction
 from jaxrl_pess.study.run.plan import FLAGS, RESERVED, Group, Plan, check_size, digest

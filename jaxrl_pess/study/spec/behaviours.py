@@ -11,13 +11,7 @@ from jaxtyping import Array
 
 from jaxrl_pess import envs
 from jaxrl_pess.algorithms.solve import solve
-from jaxrl_pess.core import inputs
-from jaxrl_pess.core.acting import ContinuousPolicy, on_vectors
-from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.mdp import MDP
-from jaxrl_pess.core.module import replace
-from jaxrl_pess.core.policy import Policy, for_task
-from jaxrl_pess.core.status import InputError
+from jaxrl_pess.core import MDP, ContinuousPolicy, Dataset, InputError, Policy, for_task, inputs, on_vectors, replace
 from jaxrl_pess.diagnostics import visitation
 from jaxrl_pess.registry import Entry, Registry
 from jaxrl_pess.simulate.collect import collect

@@ -12,10 +12,7 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxrl_pess import envs
-from jaxrl_pess.core.mdp import MDP
-from jaxrl_pess.core.noise import Gaussian, Noise
-from jaxrl_pess.core.policy import Policy
-from jaxrl_pess.core.status import InputError
+from jaxrl_pess.core import MDP, Gaussian, InputError, Noise, Policy
 from jaxrl_pess.models import ModelClass
 from jaxrl_pess.registry import Entry, Registry
 from jaxrl_pess.simulate.simulator import Simulator

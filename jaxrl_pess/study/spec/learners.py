@@ -7,9 +7,7 @@ import jax.numpy as jnp
 
 from jaxrl_pess.algorithms.protocol import Algorithm
 from jaxrl_pess.algorithms.value import theory
-from jaxrl_pess.core.mdp import MDP
-from jaxrl_pess.core.status import InputError
-from jaxrl_pess.core.task import Task
+from jaxrl_pess.core import MDP, InputError, Task
 from jaxrl_pess.estimators import FeatureEstimator
 from jaxrl_pess.estimators.protocol import Estimator
 from jaxrl_pess.registry import ALGORITHMS, ESTIMATORS, FEATURES, MODELS, Entry, Registry, call_with

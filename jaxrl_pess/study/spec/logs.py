@@ -10,10 +10,7 @@ from jaxrl_pess.algorithms.protocol import Algorithm
 from jaxrl_pess.algorithms.value.iteration import FittedIteration
 from jaxrl_pess.algorithms.value.pevi import PaperPEVI
 from jaxrl_pess.algorithms.value.refined import RefinedPEVI
-from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.mdp import MDP
-from jaxrl_pess.core.module import Module, field
-from jaxrl_pess.core.status import InputError
+from jaxrl_pess.core import MDP, Dataset, InputError, Module, field
 from jaxrl_pess.simulate import counting
 from jaxrl_pess.simulate.collect import check_log_size
 from jaxrl_pess.study.spec.behaviours import Behaviour

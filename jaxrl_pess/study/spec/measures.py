@@ -8,17 +8,10 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxrl_pess import diagnostics
-from jaxrl_pess._backend.arrays import safe_sqrt
+from jaxrl_pess._backend import safe_sqrt
 from jaxrl_pess.algorithms.value.penalties import Elliptical
 from jaxrl_pess.algorithms.value.pevi import PEVI, PaperPEVI
-from jaxrl_pess.core.acting import Mixture
-from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.mdp import MDP
-from jaxrl_pess.core.module import replace
-from jaxrl_pess.core.planning import occupancy, plan
-from jaxrl_pess.core.policy import Policy
-from jaxrl_pess.core.solution import Solution
-from jaxrl_pess.core.status import InputError
+from jaxrl_pess.core import MDP, Dataset, InputError, Mixture, Policy, Solution, occupancy, plan, replace
 from jaxrl_pess.estimators import StateFeatures
 from jaxrl_pess.models import KNR, Regulator, Tabular
 from jaxrl_pess.registry import Registry

@@ -10,8 +10,7 @@ from pathlib import Path
 
 import jax
 
-from jaxrl_pess.core.module import as_pytree
-from jaxrl_pess.core.status import InputError
+from jaxrl_pess.core import InputError, as_pytree
 from jaxrl_pess.ops import keys
 from jaxrl_pess.registry import ALGORITHMS, Entry, added_names, call_with
 from jaxrl_pess.registry.spelling import one_of, plain, take

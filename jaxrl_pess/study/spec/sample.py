@@ -3,10 +3,8 @@
 import jax
 import numpy as np
 
-from jaxrl_pess._backend.types import Numbers
-from jaxrl_pess.core.mdp import MDP
-from jaxrl_pess.core.policy import for_task
-from jaxrl_pess.core.status import InputError
+from jaxrl_pess._backend import Numbers
+from jaxrl_pess.core import MDP, InputError, for_task
 from jaxrl_pess.ops import keys
 from jaxrl_pess.study.spec.behaviours import Behaviour
 from jaxrl_pess.study.spec.environments import Problem

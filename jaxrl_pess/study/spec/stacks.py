@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxrl_pess.core.module import Module, field
+from jaxrl_pess.core import Module, field
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -4,7 +4,7 @@ import itertools
 import math
 from typing import Any, NamedTuple
 
-from jaxrl_pess.core.status import InputError
+from jaxrl_pess.core import InputError
 from jaxrl_pess.registry import Entry, Registry
 from jaxrl_pess.registry.spelling import one_of, plain, take
 from jaxrl_pess.study.results.cells import Cell

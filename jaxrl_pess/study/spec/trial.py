@@ -7,15 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxrl_pess._backend.types import Scalar
+from jaxrl_pess._backend import Scalar
 from jaxrl_pess.algorithms.solve import solve
-from jaxrl_pess.core.acting import ContinuousPolicy
-from jaxrl_pess.core.dataset import Dataset
-from jaxrl_pess.core.mdp import MDP
-from jaxrl_pess.core.module import Module, field
-from jaxrl_pess.core.planning import evaluate, plan
-from jaxrl_pess.core.policy import Policy
-from jaxrl_pess.core.status import InputError
+from jaxrl_pess.core import MDP, ContinuousPolicy, Dataset, InputError, Module, Policy, evaluate, field, plan
 from jaxrl_pess.simulate.simulator import rollout
 from jaxrl_pess.study.spec.environments import Problem
 from jaxrl_pess.study.spec.learners import Learner
