@@ -11,3 +11,8 @@ ONE_CORE_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,  # where the processor has it
 }
 """For a program that every core runs at once, where splitting each operation across cores would only add hand-overs."""
+
+_OLDER_EMITTERS = ["--xla_cpu_use_fusion_emitters=false"] if jax.__version_info__ < (0, 11) else []
+
+QUICK_TO_COMPILE = " ".join(["--xla_backend_optimization_level=0", *_OLDER_EMITTERS])
+"""`XLA_FLAGS` for a job that takes longer to optimise than to run."""

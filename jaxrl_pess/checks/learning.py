@@ -119,17 +119,17 @@ def _check_regression(contract: Contract[FeatureEstimator], task: Task, data: Da
         rng, variance = np.random.default_rng(0), own.variance(rows)
         ridge = 0.3 * ridge_unit(variance)  # not 1, so that leaving it out shows
         # A prepared estimator may have room for no more inputs than the log has rows.
-        count, more = rng.integers(3, size=(2, len(rows))) * (np.arange(len(rows)) < log.action.size)
+        count, more = rng.integers(3, size=(2, len(variance))) * (np.arange(len(variance)) < log.action.size)
 
         def regress(times: Array, targets: Array) -> tuple[Array, Array]:
             factor = own.factorise(rows, times, ridge)
             basis, width = own.basis_and_width(factor, rows)
             coefficients = own.solve(factor, rows, times * targets)
-            contract.require_shape("The result of `width`", width, (len(rows),))
+            contract.require_shape("The result of `width`", width, (len(variance),))
             contract.require_shape("The result of `solve`", coefficients, basis.shape[1:])
             return matmul(basis, coefficients), width
 
-        first, second = rng.normal(size=(2, len(rows)))
+        first, second = rng.normal(size=(2, len(variance)))
         cases = [
             (0 * count, first),
             (count + more, first),

@@ -11,6 +11,8 @@ from pathlib import Path
 import jax
 import platformdirs
 
+from jaxrl_pess._backend.compiler import QUICK_TO_COMPILE
+
 _MOST_BRIEF_WORK = 2**20
 _MOST_CACHE_BYTES, _MOST_CACHE_SECONDS = 2**29, 30 * 24 * 3600
 
@@ -22,8 +24,7 @@ def is_brief(rows: int, horizon: int) -> bool:
 def configure(is_brief: bool = False) -> None:
     """Call this before the first computation. Optimising a brief job takes longer than running it."""
     if is_brief and "XLA_FLAGS" not in os.environ:
-        older_emitters = " --xla_cpu_use_fusion_emitters=false" * (jax.__version_info__ < (0, 11))
-        os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0" + older_emitters
+        os.environ["XLA_FLAGS"] = QUICK_TO_COMPILE
     is_free = jax.config.jax_enable_compilation_cache and jax.config.jax_compilation_cache_dir is None  # pyright: ignore
     if is_free and (folder := private_cache()):
         jax.config.update("jax_compilation_cache_dir", str(folder))

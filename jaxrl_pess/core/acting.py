@@ -111,7 +111,7 @@ class Mixture(AbstractPolicy, Generic[P]):
         return replace(self, components=self.components.unless_failed(ok))
 
 
-def on_vectors(policy: object) -> ContinuousPolicy:
+def on_vectors(policy: AbstractPolicy | Rule | ArrayOrList) -> ContinuousPolicy:
     """Return a policy on continuous states, or a plain function of step and state, behind the one interface."""
     if isinstance(policy, ContinuousPolicy):
         return policy

@@ -90,13 +90,14 @@ class Guarded(ContinuousPolicy):
     def unless_failed(self, ok: Bool[Array, ""]) -> Self:
         return replace(self, policy=self.policy.unless_failed(ok))
 
-    def from_origin(self, state: ArrayOrList) -> ArrayOrList:
+    def from_origin(self, state: ArrayOrList) -> Numbers:
         """Subtract the origin, in float64 if nothing has been rounded yet."""
-        if self.origin is None or np.shape(state)[-1:] != self.origin.shape[1:]:  # the policy refuses a wrong shape
-            return state
-        xp = jnp if inputs.is_traced(state, self.origin) else np
-        coarse, fine = (xp.broadcast_to(part, np.shape(state)) for part in xp.asarray(self.origin))
-        return xp.asarray(state, float) - coarse - fine
+        states = inputs.as_numbers("state", state)
+        if self.origin is None or states.shape[-1:] != self.origin.shape[1:]:  # the policy refuses a wrong shape
+            return states
+        xp = jnp if inputs.is_traced(states, self.origin) else np
+        coarse, fine = (xp.broadcast_to(part, states.shape) for part in xp.asarray(self.origin))
+        return xp.asarray(states, float) - coarse - fine
 
     def _supported(self, chances: Array, step: ArrayLike, state: ArrayOrList) -> Array:
         habits = jax.tree.map(jnp.asarray, self.habits)

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from jaxrl_pess.algorithms.value.continuous import FittedPolicy
 from jaxrl_pess.core import AbstractPolicy, Policy, Solution
 from jaxrl_pess.core.guarded import Guarded
 from jaxrl_pess.io import Labels, Log
@@ -37,8 +36,7 @@ def on_examples(policy: AbstractPolicy, log: Log) -> Columns:
     step, state = log.step[:_MOST_EXAMPLES], log.states_of(log.state[:_MOST_EXAMPLES])
     row, action, chance = _taken(probabilities_at(policy, step, state))
     blank = np.full(len(row), np.nan)
-    has_q = isinstance(policy, Guarded) and isinstance(policy.policy, FittedPolicy)
-    values = at_steps(Guarded.q, policy, step, state)[row, action] if has_q else blank
+    values = at_steps(Guarded.q, policy, step, state)[row, action] if isinstance(policy, Guarded) else blank
     names = [" | ".join(f"{x:.9g}" for x in vector) for vector in state.tolist()]
     columns = _columns(step[row], Coded(names, row), Coded(log.labels.actions, action), values, blank, chance)
     parts = zip(log.labels.vector_names(), state[row].T.copy(), strict=True)

@@ -4,6 +4,7 @@ Whatever the log or the policy leaves open (a pair never logged, a state with no
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -12,7 +13,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxrl_pess._backend import lookup, scan_steps, sum_along
 from jaxrl_pess.algorithms.value.backup import Backup, Choice, Step
-from jaxrl_pess.algorithms.value.backward import Backed, Regressor, Setup, backward_pass
+from jaxrl_pess.algorithms.value.backward import Backed, Setup, backward_pass
 from jaxrl_pess.algorithms.value.continuous import OnRows
 from jaxrl_pess.algorithms.value.finite import OnStates
 from jaxrl_pess.algorithms.value.frames import Frames
@@ -133,22 +134,23 @@ def values_at(
     setup = Setup(task, frames, estimator, ridge, scales_ridge=True, pooled=pooled, centres=centres)
     if weight is not None:
         data = replace(data, weight=data.row_weight * weight, length=None)
-    regressor: Regressor
     if isinstance(policy, Policy):
-        regressor, position, count = OnStates(setup, _telling_rows(setup, data, policy)), places.state, task.num_states
+        position, regressor = places.state, OnStates(setup, _telling_rows(setup, data, policy))
+        first, (q, v) = backward_pass(_Follow(policy, lowering), regressor, partial(_last_values, task.num_states))
     else:
-        regressor, count = OnRows(setup, data, also_at=places.state), places.state.shape[-2]
-        policy, position = _tabulated(policy, regressor.states, task.horizon), jnp.arange(count)
+        position, regressor = jnp.arange(places.state.shape[-2]), OnRows(setup, data, also_at=places.state)
+        follow = _Follow(_tabulated(policy, regressor.states, task.horizon), lowering)
+        first, (q, v) = backward_pass(follow, regressor, partial(_last_values, len(position)))
 
-    def keep(backed: Backed) -> tuple[Array, Array]:
-        return backed.choice.q[-count:], backed.choice.values[-count:]
-
-    first, (q, v) = backward_pass(_Follow(policy, lowering), regressor, keep)
     step, position = jnp.broadcast_arrays(places.step, position)
     at = jnp.ravel_multi_index((step, position), v.shape, mode="clip")
     taken = None if places.action is None else at * task.num_actions + jnp.clip(places.action, 0, task.num_actions - 1)
     values = Values(None if taken is None else lookup(q.ravel(), taken), lookup(v.ravel(), at))
     return jax.tree.map(lambda x: jnp.where((status | first.status) == 0, x, jnp.nan), values)
+
+
+def _last_values(count: int, backed: Backed) -> tuple[Float[Array, "count A"], Float[Array, " count"]]:
+    return backed.choice.q[-count:], backed.choice.values[-count:]
 
 
 def _telling_rows(setup: Setup, data: Dataset, policy: Policy) -> Dataset:

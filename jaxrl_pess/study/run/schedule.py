@@ -65,8 +65,8 @@ class Schedule:
 
     def _first_size(self, group: int) -> int:
         """Every size is a multiple of what is vectorised at once, so a replication is always computed the same way."""
-        lanes = core_count() if jax.default_backend() == "cpu" else jax.local_device_count()
-        filling = self._plan.groups[group].footprint().chunk * max(lanes, jax.local_device_count())
+        lanes = core_count() if runs_on_cores() else jax.local_device_count()
+        filling = self._plan.groups[group].footprint().chunk * lanes
         return min(filling, 1 << (self._plan.replications - 1).bit_length(), _LARGEST_FIRST_CHUNK)
 
     def _rows(self, chunk: Chunk) -> int:
