@@ -14,18 +14,25 @@ import numpy as np
 import psutil
 import pytest
 
+from jaxrl_pess._backend.compiler import QUICK_TO_COMPILE
+
 # Silent broadcasting between ranks hides axis mistakes, and users may have it turned off.
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
 # The tests are nearly all compilation, which is four times quicker unoptimised. The README's examples, the built-in
 # study and the quality check run in subprocesses with the default compiler, and so does everything if XLA_FLAGS is set.
-older_emitters = " --xla_cpu_use_fusion_emitters=false" * (jax.__version_info__ < (0, 11))
-QUICK = {"XLA_FLAGS": "--xla_backend_optimization_level=0" + older_emitters} | dict(os.environ)
+# Each worker has one core, so compiling in parallel parts would only add work.
+QUICK = {"XLA_FLAGS": f"{QUICK_TO_COMPILE} --xla_cpu_parallel_codegen_split_count=1"} | dict(os.environ)
 with mock.patch.dict(os.environ, QUICK):
     jax.jit(lambda x: x + 1)(0)
 
 
 MOST_GROWTH = 600 * 2**20
+
+
+def slow(*values):
+    """Put one case of a parametrised test in the slow tier."""
+    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 @pytest.fixture(scope="session")

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import oracles
 import pytest
+from conftest import slow
 from jax.test_util import check_grads
 from numpy.testing import assert_allclose
 
@@ -73,9 +74,9 @@ def test_a_shared_factor_is_one_solve_and_is_not_copied():
     [
         lambda x: jp.PEVI(Linear(lambda s, a: x * jnp.append(s, a))),
         lambda x: jp.PEVI(Kernel(RBF(x))),
-        lambda x: jp.PEVI(Kernel(RBF(x), rank=4)),
+        slow(lambda x: jp.PEVI(Kernel(RBF(x), rank=4))),
         lambda x: jp.PSPO(jp.models.GP(RBF(x), rank=4, space=jp.models.Grid(-2, 2, 3)), iterations=1),
-        lambda x: jp.CPPO(jp.models.KNR(jnp.append, noise=x, space=jp.models.Grid(-2, 2, 3))),
+        slow(lambda x: jp.CPPO(jp.models.KNR(jnp.append, noise=x, space=jp.models.Grid(-2, 2, 3)))),
     ],
     ids=["linear", "kernel", "nystrom", "gp", "knr"],
 )

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from conftest import slow
 
 import jaxrl_pess as jp
 from jaxrl_pess import checks, estimators, models, penalties
@@ -18,8 +19,8 @@ CONTINUOUS = jp.Task(3, None, 2)
 KNOWN = jp.Task(2, 2, 2, rewards=[[0, 0.2], [1, 0.5]], initial=[1, 0])
 
 
-def slow(*cases):
-    return [pytest.param(*case, marks=pytest.mark.slow) for case in cases]
+def all_slow(*cases):
+    return [slow(*case) for case in cases]
 
 
 def logged(draw, *sizes):
@@ -36,7 +37,7 @@ def logged(draw, *sizes):
         (checks.penalty, penalties.Bernstein(), None),
         (checks.estimator, estimators.Linear(TABLE), None),
         (checks.model_class, models.Tabular(), None),
-        *slow(
+        *all_slow(
             (checks.algorithm, jp.PEVI(), CONTINUOUS),
             (checks.algorithm, jp.PEVI.paper(beta=0.3, split=True), None),
             (checks.algorithm, jp.PlugIn(), jp.Task(3, 4, 3, (-2, -1), discount=0.9, stationary=False)),
@@ -279,7 +280,7 @@ def test_a_sound_class_passes(subject):
         (Walk(CONTINUOUS, "scalar"), "states are vectors"),
         (Walk(CONTINUOUS, "grows"), "shapes.*make them the same"),
         (Walk(CONTINUOUS, "number"), "shapes.*boolean"),
-        *slow(
+        *all_slow(
             (Counting("unlogged"), "penalties are finite"),
             (Counting("sign"), "penalties are at least 0"),
             (Diagonal("grows"), "widths never grow with data"),

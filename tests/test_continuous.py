@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import oracles
 import pytest
+from conftest import slow
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxrl_pess as jp
@@ -50,11 +51,11 @@ def test_the_standard_error_is_the_spread_of_repeated_rollouts():
     "estimator",
     [
         lambda: None,
-        lambda: Kernel(jp.estimators.Matern()),
+        slow(lambda: Kernel(jp.estimators.Matern())),
         lambda: Linear(PolynomialFeatures(2)),
-        lambda: Linear(TileFeatures()),
+        slow(lambda: Linear(TileFeatures())),
         lambda: Linear(FourierFeatures(jax.random.key(0), 32)),
-        lambda: Linear(NetworkFeatures(equinox.nn.MLP(1, 16, 16, 1, key=jax.random.key(0)))),
+        slow(lambda: Linear(NetworkFeatures(equinox.nn.MLP(1, 16, 16, 1, key=jax.random.key(0))))),
     ],
     ids=["default", "matern", "polynomial", "tile", "fourier", "network"],
 )
@@ -77,7 +78,7 @@ def test_the_default_ignores_the_units_of_the_state(rng):
     assert_allclose(q(np.array([1e4, 1e-3, 7]), np.array([5e4, 0, 100])), q(1, 0), atol=1e-3)
 
 
-@pytest.mark.parametrize("episodes", [100, 3000])
+@pytest.mark.parametrize("episodes", [100, slow(3000)])
 def test_far_from_the_log_there_is_no_advice(episodes):
     policy = jp.solve(jp.PEVI(), MARKET.task, selling_log(episodes)).policy
     assert_array_equal(policy.advised(0, [[0.5], [50.0]]), [True, False])

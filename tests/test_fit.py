@@ -242,6 +242,7 @@ def test_the_rest_of_a_rare_cut_episode_counts_at_its_most(rng):
 
 
 @pytest.mark.skipif(not DATA.is_dir(), reason="the outside data sets are not here")
+@pytest.mark.slow
 def test_real_data_give_their_published_answers(tmp_path):
     summary, rows = fitted(DATA / "codiacs/codiacs.csv", tmp_path / "a", "--algorithm", "plug-in")
     advice = {(row["step"], row["state"]): row["action"] for row in rows}

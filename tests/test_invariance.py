@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import oracles
 import pytest
+from conftest import slow
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import Ridge
 
@@ -73,7 +74,7 @@ def test_where_episodes_can_end_a_constant_in_the_rewards_matters():
 
 
 @pytest.mark.parametrize(
-    "algorithm", [jp.PEVI(), jp.PEVI(LINE), jp.PlugIn(Kernel(rank=24))], ids=["kernel", "linear", "nystrom"]
+    "algorithm", [slow(jp.PEVI()), jp.PEVI(LINE), slow(jp.PlugIn(Kernel(rank=24)))], ids=["kernel", "linear", "nystrom"]
 )
 def test_constants_and_units_do_not_change_advice_on_measurements(algorithm, rng):
     log, asked = sign_log(rng), rng.normal(size=(300, 2))
@@ -112,6 +113,7 @@ def test_a_small_trial_is_valued_among_its_returns(estimator, rng):
     assert 7.5 < solution.value < estimate and abs(estimate - 9) < 0.4
 
 
+@pytest.mark.slow
 def test_a_rare_bad_action_does_not_borrow_the_mean_outcome(rng):
     log = oracles.continuous_log(rng, 500, 1, 5, 1)
     log["action"][:2] = 1
@@ -134,6 +136,7 @@ def test_advice_reaches_ordinary_new_states_but_not_distant_ones(rng, tmp_path):
         assert not policy.advised(0, asked).any()
 
 
+@pytest.mark.slow
 def test_landmarks_give_no_advice_in_a_gap_that_the_exact_kernel_leaves_open(rng):
     log = sign_log(rng, 200, 1, 1)
     log["state"] += 12 * np.sign(log["state"])

@@ -3,6 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import oracles
 import pytest
+from conftest import slow
 from jax.test_util import check_grads
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.gaussian_process import kernels as reference
@@ -72,7 +73,7 @@ def test_algorithm_3_matches_the_oracle_at_unseen_states(K, rng, tolerance):
     assert_array_equal(solution.policy.act(0, unseen), q(0, unseen).argmax(1))
 
 
-@pytest.mark.parametrize("K", [21, 200])
+@pytest.mark.parametrize("K", [21, slow(200)])
 @pytest.mark.parametrize("split", [True, False])
 def test_the_linear_kernel_is_linear_pevi_and_the_delta_kernel_the_table(K, split, rng, tolerance):
     features, ids = rng.random((8, 3, 4)), np.arange(24.0).reshape(8, 3, 1)
@@ -92,6 +93,7 @@ def test_the_default_door_uses_every_row(rng):
     assert_allclose(solution.q, oracles.default_pevi(log, 9, 3, 4, features=features), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_nystrom_is_chosen_from_the_size_and_is_close_to_exact():
     market = jp.envs.HouseSelling(horizon=4)
     small, large = (jp.collect(jax.random.key(0), market, market.epsilon_optimal(0.5), K) for K in (400, 4000))
@@ -102,6 +104,7 @@ def test_nystrom_is_chosen_from_the_size_and_is_close_to_exact():
     assert_allclose(forced.policy.q(0, offers), exact.policy.q(0, offers), atol=2e-3)
 
 
+@pytest.mark.slow
 def test_duplicate_points_count_as_weights(rng):
     log = oracles.continuous_log(rng, 6, 2, 2, 2)
     repeated = jp.Dataset.from_episodes(**{name: column.repeat(40, 0) for name, column in log.items()})
@@ -143,7 +146,7 @@ def test_padding_does_not_shift_the_folds(rng):
     assert_allclose(values[:2], [value(log)[0] for log in logs[:2]], atol=1e-5)
 
 
-@pytest.mark.parametrize(("continuous", "rank"), [(False, None), (True, None), (True, 6)])
+@pytest.mark.parametrize(("continuous", "rank"), [slow(False, None), (True, None), slow(True, 6)])
 def test_the_value_is_differentiable_in_the_lengthscale(continuous, rank, rng):
     log = oracles.continuous_log(rng, 20, 2, 2, 2) if continuous else oracles.random_log(rng, 20, 2, 4, 2)
 

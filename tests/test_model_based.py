@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import oracles
 import pytest
+from conftest import slow
 from numpy.testing import assert_allclose
 
 import jaxrl_pess as jp
@@ -35,10 +36,6 @@ ALGORITHMS = {"pspo": lambda model: jp.PSPO(model, iterations=60), "cppo": lambd
 
 def value_in(env, policy):
     return jp.evaluate(env, policy) if isinstance(env, jp.MDP) else jp.rollout(KEY, env, policy, 500).value
-
-
-def slow(*values):
-    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 @cache
@@ -290,7 +287,8 @@ def test_the_grid_matches_a_closed_form():
         assert_allclose(value, np.sum(np.exp(-1.36 * 0.64 ** np.arange(4) / (2 * widths)) / widths), rtol=1e-9)
 
 
-@pytest.mark.parametrize("rewards", [slow("known"), "learned"])
+@pytest.mark.parametrize("rewards", ["known", "learned"])
+@pytest.mark.slow
 def test_beyond_three_dimensions_the_advantage_is_fitted(rewards):
     # The action pushes the first of five coordinates, which is rewarded for being near 0.
     task = jp.Task(3, None, 2, rewards=lambda s, a: jnp.exp(-(s[0] ** 2)), initial=jax.random.normal(KEY, (64, 5)))

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from conftest import slow
 from jax.test_util import check_grads
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
@@ -129,7 +130,7 @@ def test_kernels_have_the_right_gradients_under_vmap(rng):
         check_grads(jax.jit(jax.vmap(loss)), (jnp.array(rng.normal(size=(3, 6, 2))),), order=1)
 
 
-@pytest.mark.parametrize("outcomes", [1, 2, 5, 64, 1000])
+@pytest.mark.parametrize("outcomes", [1, 2, 5, 64, slow(1000)])
 def test_alias_tables_hold_exactly_their_distributions(outcomes, rng, tolerance):
     p = rng.dirichlet(np.full(outcomes, 0.2), 30) * (rng.random((30, outcomes)) < 0.7)
     p[:, -1] += 1e-3
@@ -181,7 +182,7 @@ def test_a_key_depends_only_on_its_seed_and_number():
         ops.keys(2**32, 1)
 
 
-@pytest.mark.parametrize("size", [7, 301])
+@pytest.mark.parametrize("size", [7, slow(301)])
 def test_the_whitener_explains_what_the_inverse_does(size, rng, tolerance):
     rows, asked = rng.normal(size=(2, 2 * size, size)) / size**0.5
     gram = rows.T @ rows + np.eye(size)

@@ -115,6 +115,7 @@ def on_a_terminal(*arguments):
     return shown.decode()
 
 
+@pytest.mark.slow
 def test_escapes_in_a_log_are_shown_on_a_terminal_and_kept_in_data(tmp_path):
     log, states, out = tmp_path / "log.csv", tmp_path / "states.csv", tmp_path / f"out{TITLE}"
     log.write_text("state,action,reward\n" + f"s,{TITLE},1\ns,wait,0\n" * 20, encoding="utf-8")

@@ -147,6 +147,7 @@ def test_the_value_is_differentiable(linear, rng):
         check_grads(jax.jit(value), arguments, order=1, modes=["rev"], eps=1e-7)
 
 
+@pytest.mark.slow
 def test_every_product_is_full_precision_on_a_gpu():
     mdp, features = jp.envs.random_linear(jax.random.key(0), 4, 2, horizon=3, dimension=3)
 

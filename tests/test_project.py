@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from conftest import QUICK
+from conftest import QUICK, slow
 from typer.testing import CliRunner
 
 import jaxrl_pess as jp
@@ -26,11 +26,12 @@ def python(code, env=QUICK):
     return done.stdout
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [PAGES[0], *(slow(x) for x in PAGES[1:] if blocks(x, "python"))], ids=lambda x: x.name)
 def test_the_examples_in_the_docs_run(page):
     python("\n".join(blocks(page, "python")), None if page.name == "README.md" else QUICK)
 
 
+@pytest.mark.slow
 def test_the_specs_in_the_docs_load(tmp_path):
     texts = [text for page in PAGES for text in blocks(page, "toml")]
     assert texts
@@ -50,6 +51,7 @@ assert not jax.live_arrays()
 """)
 
 
+@pytest.mark.slow
 def test_the_benchmarks_agree_with_their_peers_without_optional_packages(tmp_path):
     printed = python(f"""
 import sys

@@ -2,12 +2,12 @@ import csv
 import json
 import subprocess
 import sys
-from functools import partial
 
 import duckdb
 import jax
 import numpy as np
 import pytest
+from conftest import slow
 from numpy.testing import assert_allclose
 from scipy import stats
 from typer.testing import CliRunner
@@ -25,9 +25,6 @@ env = {{ name = "riverswim", horizon = 8 }}
 behaviour = {{ name = "epsilon-optimal", epsilon = 0.5 }}
 algorithms = [{{ name = "pevi" }}, {{ name = "plug-in", label = "{LABEL}" }}]
 """
-
-
-slow = partial(pytest.param, marks=pytest.mark.slow)
 
 
 def command(*arguments):
@@ -220,12 +217,16 @@ def test_a_spec_may_be_typed_loosely(tmp_path):
         ('{name="hard-instance", first=0.7, second=0.3}', '{name="pulls", shares=[1, 2, 0]}', '"pevi-refined"'),
         ('{name="gambler", goal=4, horizon=3}', '"every-pair"', '{name="pevi-paper", penalty="bernstein"}'),
         slow('{name="bandit", means=[0, 1]}', '"adaptive"', '{name="pevi-paper", beta={name="linear", constant=0.1}}'),
-        ('{name="house-selling", horizon=3}', '"uniform"', '{name="pevi", estimator={name="linear", features="tile"}}'),
+        slow(
+            '{name="house-selling", horizon=3}',
+            '"uniform"',
+            '{name="pevi", estimator={name="linear", features="tile"}}',
+        ),
         slow(
             '{name="finite", states=3, actions=2, horizon=3, members=4}', '{name="independent", of="uniform"}', '"cppo"'
         ),
         slow('{name="knr", dimension=1, actions=2, horizon=2}', '{name="independent", of="uniform"}', '"pspo"'),
-        ('{name="mixture", states=3, actions=2, horizon=2}', '"uniform"', '{name="robust", rewards="learned"}'),
+        slow('{name="mixture", states=3, actions=2, horizon=2}', '"uniform"', '{name="robust", rewards="learned"}'),
     ],
 )
 def test_every_kind_of_entry_learns(env, behaviour, algorithm, tmp_path):

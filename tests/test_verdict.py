@@ -182,6 +182,7 @@ def test_units_that_both_act_and_fare_differently_are_confounders(rng):
     assert gain_is_near(jp.fit(log, adjust="account_id").summary, 0)
 
 
+@pytest.mark.slow
 def test_long_episodes_are_modelled_only_if_the_log_does_not_refute_it(rng):
     summary = jp.fit(designs.habits(rng, n=1000, horizon=20)).summary
     assert summary["lower_bound"] is None and "What happened earlier" in summary["reason"]
