@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-_ROUNDS, _ROUND_SECONDS = 15, 0.04
+_ROUNDS, _ROUND_SECONDS = 11, 0.04
 _MOST_DATASETS, _MOST_OPERATIONS, _MOST_BYTES = 4096, 2e9, 1e8
 
 
@@ -21,7 +21,7 @@ def report(other: Path, rows: list[tuple[str, dict[str, int]]]) -> Iterator[str]
     """Yield, for each job and shape, this checkout's time over the other's."""
     with _worker(Path(__file__).parent.parent) as ours, _worker(other) as theirs:
         for name, shape in rows:
-            count = _ask(theirs, "size", name, list(shape.values()))
+            count = min(_ask(side, "size", name, list(shape.values())) for side in (ours, theirs))
             first = [_ask(side, "build", name, list(shape.values()), count) for side in (ours, theirs)]
             rounds = [[_ask(side, "time") for side in (ours, theirs)] for _ in range(_ROUNDS)]
             ratio = statistics.median(mine / yours for mine, yours in rounds)

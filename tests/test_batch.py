@@ -136,7 +136,7 @@ def test_the_cost_of_an_example_leaves_out_shared_work():
         return jax.lax.scan(lambda y, _: (jnp.sin(matrix) @ y, None), x, length=7)[0]
 
     cost = split(jax.jit(powers).trace(np.ones(5), np.ones((5, 5))).jaxpr, [True, False]).cost
-    assert cost == (20, 20, 20, 7 * 2 * 5 * 5)
+    assert cost == (20, 20, 20, 7 * 2 * 5 * 5, False)
 
 
 def test_results_do_not_depend_on_the_chunk():

@@ -105,7 +105,7 @@ def q_by_hand(policy, step, state, action):
         squared_width = (variance - np.sum((basis @ regression["whitener"][fit, 0]) ** 2)) / ridge
     else:
         basis, variance, group = x, x @ x, action
-        squared_width = np.sum(np.linalg.solve(regression["cholesky"][fit, group], x) ** 2)
+        squared_width = np.sum((x @ regression["factor"]["whitener"][fit, group]) ** 2)
     anchor, low, high = (policy[name][step] for name in ("anchor", "low", "high"))
     mean = anchor + basis @ policy["coefficients"][step, group]
     beta = policy["rule"]["penalty"]["beta"]

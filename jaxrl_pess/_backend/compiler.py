@@ -5,10 +5,14 @@ import jax
 # Before jax 0.12 the barriers of `stored` are dropped before fusion. Kept, they cannot be in a loop that is hoisted.
 _KEEP_BARRIERS = ["cse_barrier_expander", "small-while-loop-hoisting"] if jax.__version_info__ < (0, 12) else []
 
-ONE_CORE_OPTIONS = {
+ALL_CORES_OPTIONS = {
+    "xla_disable_hlo_passes": ",".join(_KEEP_BARRIERS),
+    "xla_cpu_prefer_vector_width": 512,  # where the processor has it
+}
+
+ONE_CORE_OPTIONS = ALL_CORES_OPTIONS | {
     "xla_disable_hlo_passes": ",".join(["cpu-parallel-task-assigner", *_KEEP_BARRIERS]),
     "xla_cpu_multi_thread_eigen": False,
-    "xla_cpu_prefer_vector_width": 512,  # where the processor has it
 }
 """For a program that every core runs at once, where splitting each operation across cores would only add hand-overs."""
 

@@ -13,8 +13,9 @@ from jax.stages import Traced
 from jax.typing import ArrayLike
 
 from jaxrl_pess._backend import Device, Numbers
+from jaxrl_pess._backend.compiler import ALL_CORES_OPTIONS
 from jaxrl_pess._batch import placement
-from jaxrl_pess._batch.chunks import chunk_size, in_chunks
+from jaxrl_pess._batch.chunks import chunk_size, in_chunks, run_chunk
 from jaxrl_pess._batch.cores import OnCores, core_count
 from jaxrl_pess._batch.plain import Axes, Results, Signature, one_by_one, separate
 from jaxrl_pess._batch.staging import Stages, split
@@ -94,6 +95,7 @@ class _Program:
         self.stages, self.chunk, self._devices = stages, chunk_size(stages, devices[0]), devices
         self._prepare = partial(jax.jit(stages.prepare), list(map(placement.released, stages.constants)))
         self._prepared: list[Array] | None = None
+        self._all_at_once = jax.jit(partial(run_chunk, stages), compiler_options=ALL_CORES_OPTIONS)
         self._runners: dict[int, Callable[[list[Array], list[Numbers]], list[Array]]] = {}
 
     def __call__(self, shared: list[ArrayLike], mapped: list[Numbers], chunk: int | None) -> list[Array]:
@@ -101,6 +103,8 @@ class _Program:
             prepared = self._prepare(shared)
         else:
             prepared = self._prepared = self._prepared or self._prepare([])
+        if chunk is None and self.stages.cost.is_light and _is_one_cpu(self._devices):
+            return self._all_at_once(prepared, mapped)  # copying it through windows would cost more than the work
         count = len(mapped[0])
         chunk = chunk or self._chunk_for(count)
         if chunk not in self._runners and _is_one_cpu(self._devices):

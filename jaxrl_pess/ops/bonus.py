@@ -9,7 +9,7 @@ from jaxrl_pess._backend import map_blocks, safe_sqrt
 from jaxrl_pess._backend.linalg import solve_lower
 from jaxrl_pess._backend.packed import PackedFactor, rows_of
 from jaxrl_pess._backend.triangular import squared_norms
-from jaxrl_pess.ops.ridge import FeatureTable, RidgeFactor
+from jaxrl_pess.ops.ridge import FeatureTable, InverseFactor, RidgeFactor
 
 
 def elliptical_bonus(factor: RidgeFactor, features: FeatureTable) -> Float[Array, " n"]:
@@ -32,6 +32,8 @@ def elliptical_bonus(factor: RidgeFactor, features: FeatureTable) -> Float[Array
     if isinstance(factor, PackedFactor):
         return safe_sqrt(factor.inverse.quadratic(features))
     rows = rows_of(features)
+    if isinstance(factor, InverseFactor):
+        return safe_sqrt(explained_variance(factor.whitener, rows))
     chex.assert_equal_shape_suffix([factor, rows], 1)
     if len(rows) > len(factor):  # inverting L once is then faster than solving for each row
         return safe_sqrt(explained_variance(solve_lower(factor, jnp.eye(len(factor), dtype=factor.dtype)).T, rows))

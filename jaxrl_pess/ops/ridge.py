@@ -4,7 +4,7 @@ A table of features that many regressions share can be packed first, by `packed.
 packed matrices from one to the next, and give the same answers faster.
 """
 
-from typing import overload
+from typing import NamedTuple, overload
 
 import chex
 import jax.numpy as jnp
@@ -16,7 +16,15 @@ from jaxrl_pess._backend.packed import PackedFactor, PackedFeatures, PackedMatri
 from jaxrl_pess._backend.triangular import cholesky_and_inverse, inverse_root
 
 FeatureTable = Float[Array, "n d"] | PackedFeatures
-RidgeFactor = Float[Array, "d d"] | PackedFactor
+
+
+class InverseFactor(NamedTuple):
+    """Λ as the upper triangular W = L⁻ᵀ. Solves and bonuses are then products, which run several times faster."""
+
+    whitener: Float[Array, "d d"]
+
+
+RidgeFactor = Float[Array, "d d"] | InverseFactor | PackedFactor
 
 
 @overload
@@ -50,14 +58,15 @@ def ridge_gram(features: FeatureTable, weight: Float[Array, " n"], ridge: Scalar
 @overload
 def ridge_factor(gram: Array) -> Array: ...
 @overload
-def ridge_factor(gram: PackedMatrix) -> PackedFactor: ...
-def ridge_factor(gram: Float[Array, "d d"] | PackedMatrix) -> RidgeFactor:
+def ridge_factor(gram: Array | PackedMatrix, *, inverted: bool) -> RidgeFactor: ...
+def ridge_factor(gram: Float[Array, "d d"] | PackedMatrix, *, inverted: bool = False) -> RidgeFactor:
     """Factorise the Gram matrix, once for any number of solves and bonuses.
 
         Λ = LLᵀ
 
     Args:
         gram: Λ, [d, d], from `ridge_gram`.
+        inverted: Return an `InverseFactor` instead, for a factor that is used many times.
 
     Returns:
         The lower triangular L. It is all NaN if this precision cannot invert Λ to about 1%.
@@ -71,6 +80,9 @@ def ridge_factor(gram: Float[Array, "d d"] | PackedMatrix) -> RidgeFactor:
     if isinstance(gram, PackedMatrix):
         inverse = gram.inverse()
         return PackedFactor(gram, inverse.or_nan(_is_resolvable(gram.diagonal(), inverse.diagonal())))
+    if inverted:
+        root = whitener(gram)
+        return InverseFactor(jnp.where(_is_resolvable(jnp.diag(gram), jnp.sum(root**2, axis=1)), root, jnp.nan))
     factor, inverse = cholesky_and_inverse(gram)
     return jnp.where(_is_resolvable(jnp.diag(gram), jnp.sum(inverse**2, axis=0)), factor, jnp.nan)
 
@@ -95,6 +107,8 @@ def ridge_solve(factor: RidgeFactor, moment: Float[Array, " d"]) -> Float[Array,
     """
     if isinstance(factor, PackedFactor):
         return factor.solve(moment)
+    if isinstance(factor, InverseFactor):
+        return matmul(factor.whitener, matmul(moment, factor.whitener))
     chex.assert_equal_shape_prefix([factor, moment], 1)
     return solve_lower(factor, solve_lower(factor, moment[:, None]), transpose=True)[:, 0]
 
@@ -118,16 +132,16 @@ def whitener(gram: Float[Array, "d d"], splits: int = 3) -> Float[Array, "d d"]:
     return inverse_root(gram, splits)
 
 
-def is_sound(factor: RidgeFactor) -> Bool[Array, ""]:
-    """Say whether `ridge_factor` gave a factor, rather than NaN."""
-    return jnp.isfinite(factor.inverse.diagonal() if isinstance(factor, PackedFactor) else jnp.diag(factor)).all()
+def inverse_diagonal(factor: InverseFactor | PackedFactor) -> Float[Array, " d"]:
+    """Return the diagonal of Λ⁻¹: NaN if `ridge_factor` failed."""
+    return factor.inverse.diagonal() if isinstance(factor, PackedFactor) else jnp.sum(factor.whitener**2, axis=1)
 
 
-def _is_resolvable(diagonal: Float[Array, " d"], inverse_diagonal: Float[Array, " d"]) -> Bool[Array, ""]:
+def _is_resolvable(diagonal: Float[Array, " d"], of_inverse: Float[Array, " d"]) -> Bool[Array, ""]:
     """Say whether this precision can invert Λ to about 1%, given the diagonals of Λ and of the computed Λ⁻¹.
 
     A factorisation is wrong long before it is NaN. Its relative error is about machine epsilon times the
     largest Λᵢᵢ·(Λ⁻¹)ᵢᵢ, which unlike the condition number ignores the harmless scale of each feature.
     """
-    inflation = diagonal * inverse_diagonal
+    inflation = diagonal * of_inverse
     return jnp.all((inflation > 0) & (inflation * jnp.finfo(diagonal.dtype).eps < 1e-2))

@@ -55,7 +55,7 @@ def migrate(node: object) -> Any:
     return node
 
 
-def _record(name: str, fields: Record) -> Record | np.ndarray:
+def _record(name: str, fields: Record) -> Record:
     """Return the record of a class. One that has none gives its fields to the class that holds it."""
     match name:
         case "FittedPolicy":
@@ -77,7 +77,7 @@ def _record(name: str, fields: Record) -> Record | np.ndarray:
         case "FourierFeatures":
             return {"type": "fourier", **fields, "draws": _fourier_draws(fields)}
         case "_Factor":
-            return _cholesky(fields["for_widths"])
+            return {"type": "inverse-factor", "whitener": fields["for_widths"]}
     return {"type": _TAGS[name], **fields} if name in _TAGS else fields
 
 
@@ -102,7 +102,7 @@ def _regression(fields: Record) -> Record:
     if estimator["type"] == "own-function":
         return {"type": "own-regression", **fields}
     if estimator["type"] != "kernel-regression":
-        return {**estimator, "cholesky": factors, **shared}
+        return {**estimator, "factor": factors, **shared}
     return {
         **_only(estimator, "type", "features", "kernel"),
         **_only(factors, "points", "whitener", "is_definite"),
@@ -121,13 +121,6 @@ def _fourier_draws(fields: Record) -> np.ndarray | None:
     with jax.enable_x64(centre.dtype == np.float64):
         draw = jnp.vectorize(lambda key: fourier_draws(key, centre.shape[-1], fields["count"]), signature="()->(d,n)")
         return np.asarray(draw(jax.random.wrap_key_data(words, impl=generator)))
-
-
-def _cholesky(whitener: np.ndarray) -> np.ndarray:
-    """Return L, with LLᵀ = Λ, from the upper triangular W with WWᵀ = Λ⁻¹: NaN where the factorisation had failed."""
-    is_sound = np.expand_dims(np.all(whitener.diagonal(axis1=-2, axis2=-1) > 0, axis=-1), (-2, -1))
-    inverse = np.linalg.inv(np.where(is_sound, whitener, np.eye(whitener.shape[-1])))
-    return np.where(is_sound, inverse.swapaxes(-1, -2), np.nan).astype(whitener.dtype)
 
 
 def _only(fields: Record, *names: str) -> Record:

@@ -18,6 +18,7 @@ from jaxrl_pess.io.saving.form import Form
 from jaxrl_pess.models.continuous.grid import GridRule, Lattice
 from jaxrl_pess.models.continuous.rollouts import RolloutNodes, RolloutRule
 from jaxrl_pess.models.continuous.space import NodePolicy
+from jaxrl_pess.ops.ridge import InverseFactor
 
 _TASK = Form(
     Task,
@@ -56,7 +57,6 @@ _KERNEL_FACTOR = Form(
 )
 _LATTICE = Form(Lattice, axes="axes: dimension size")
 _LANDMARKS = Form(Landmarks, kernel="kernel", points="points: rank inputs", whitener="whitener: rank rank")
-_CHOLESKY = "cholesky: #horizon groups basis basis"
 
 
 def _on_nodes(rule: Form, nodes: Form) -> Form:
@@ -110,10 +110,11 @@ RECORDS = {
     "plug-in": Form(PlugIn),
     "elliptical": Form(Elliptical, beta="beta"),
     # Regressions
-    "linear-regression": _regression(Form(estimators.Linear, _Nystrom, features="features"), _CHOLESKY),
-    "landmark-regression": _regression(Form(_NormalisedNystrom, features="features"), _CHOLESKY),
+    "linear-regression": _regression(Form(estimators.Linear, _Nystrom, features="features"), "factor"),
+    "landmark-regression": _regression(Form(_NormalisedNystrom, features="features"), "factor"),
     "kernel-regression": _regression(Form(_Exact, features="features", kernel="kernel"), _KERNEL_FACTOR),
     "own-regression": _regression("estimator", "factors"),
+    "inverse-factor": Form(InverseFactor, whitener="whitener: #horizon groups basis basis"),
     # Kernels
     "rbf": Form(estimators.RBF, lengthscale="lengthscale"),
     "matern": Form(estimators.Matern, lengthscale="lengthscale", smoothness="smoothness"),
