@@ -10,7 +10,17 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxrl_pess._backend import Scalar, matmul, scan_steps
 from jaxrl_pess._backend.sharding import on_any_mesh
-from jaxrl_pess.core import AbstractPolicy, ContinuousPolicy, Dataset, Mixture, Rule, Task, inputs, on_vectors
+from jaxrl_pess.core import (
+    AbstractPolicy,
+    ArrayOrList,
+    ContinuousPolicy,
+    Dataset,
+    Mixture,
+    Rule,
+    Task,
+    inputs,
+    on_vectors,
+)
 from jaxrl_pess.core.module import Module
 from jaxrl_pess.core.status import InputError
 
@@ -70,7 +80,7 @@ def mean_of(draws: Float[Array, " n"]) -> Return:
     return Return(draws.mean(), draws.std(ddof=1) / len(draws) ** 0.5)
 
 
-def simulate(key: Array, simulator: Simulator, policy: object, episodes: int) -> Dataset:
+def simulate(key: Array, simulator: Simulator, policy: AbstractPolicy | Rule | ArrayOrList, episodes: int) -> Dataset:
     """Log episodes of `policy`. With the same key, a larger log extends a smaller one."""
     return _simulate(key, simulator, on_vectors(policy), episodes)
 
