@@ -19,9 +19,8 @@ from jaxrl_pess._backend.compiler import QUICK_TO_COMPILE
 # Silent broadcasting between ranks hides axis mistakes, and users may have it turned off.
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
-# The tests are nearly all compilation, which is four times quicker unoptimised. The README's examples, the built-in
-# study and the quality check run in subprocesses with the default compiler, and so does everything if XLA_FLAGS is set.
-# Each worker has one core, so compiling in parallel parts would only add work.
+# The tests are nearly all compilation, which is four times quicker unoptimised, and quicker still in one part. Those
+# that need the default compiler run in subprocesses, and everything gets it if XLA_FLAGS is set.
 QUICK = {"XLA_FLAGS": f"{QUICK_TO_COMPILE} --xla_cpu_parallel_codegen_split_count=1"} | dict(os.environ)
 with mock.patch.dict(os.environ, QUICK):
     jax.jit(lambda x: x + 1)(0)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxrl_pess._backend import Numbers, Scalar, matmul, safe_divide
+from jaxrl_pess._backend import Numbers, Scalar, matmul, safe_divide, sum_along
 from jaxrl_pess.algorithms.value.backup import Step
 from jaxrl_pess.core import AbstractPolicy, Dataset, InputError, Policy, Task, inputs, on_vectors, replace
 from jaxrl_pess.diagnostics.off_policy.episodes import Episodes
@@ -87,10 +87,9 @@ def resample(
 
     def with_worst_row(step: Step, chances: Array) -> Array:
         logged = rows_by_step.sum() if is_pooled(task, episodes.rows) else rows_by_step[step.number]
+        taken, covered = (sum_along(x * step.estimate.coverage).sum() for x in (chances, 1))
         # With features one row covers many pairs, and must still count only once.
-        followed = jnp.sum(chances * step.estimate.coverage) * jnp.minimum(
-            safe_divide(logged, step.estimate.coverage.sum()), 1
-        )
+        followed = taken * jnp.minimum(safe_divide(logged, covered), 1)
         return step.low + (step.estimate.mean - step.low) * safe_divide(followed, followed + worst_rows)
 
     values = values_at(starts, task, episodes.rows, policy, estimator, weight, with_worst_row, is_centred=is_log).v
