@@ -173,7 +173,7 @@ def test_the_effective_dimension_is_the_sum_of_the_squared_widths(estimator, rng
 def test_a_subclass_of_linear_keeps_its_methods_on_finite_states(rng):
     class Wider(Linear):
         def width(self, factor, inputs):
-            return 2 * jnp.linalg.norm(jnp.linalg.solve(factor, inputs.T), axis=0)
+            return 2 * super().width(factor, inputs)
 
     features, data = rng.random((8, 3, 4)), jp.Dataset.from_episodes(**oracles.random_log(rng, 21, 3, 8, 3))
     wider, doubled = (
