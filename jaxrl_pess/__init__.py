@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from jaxrl_pess.algorithms.model_based.pspo import PSPO, OneSample, PolicyGradient
     from jaxrl_pess.fitting import fit
     from jaxrl_pess.io import Log, load_policy, read_log, read_mdp, save_policy
-    from jaxrl_pess.registry import register
+    from jaxrl_pess.naming import register
     from jaxrl_pess.study import Study, load_study
 
 # Each of these loads when it is first used, as a PEVI solve needs none.
@@ -46,7 +46,7 @@ _LAZY = {
     "envs": "envs",
     "fit": "fitting",
     "models": "models",
-    "register": "registry",
+    "register": "naming",
     **dict.fromkeys(["CPPO", "RewardPenalty", "RobustValueIteration"], "algorithms.model_based.cppo"),
     **dict.fromkeys(["PSPO", "OneSample", "PolicyGradient"], "algorithms.model_based.pspo"),
     **dict.fromkeys(["Study", "load_study"], "study"),

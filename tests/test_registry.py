@@ -119,7 +119,7 @@ def test_a_bad_setting_gives_one_message(entry, message):
 def test_what_cannot_be_registered_is_explained():
     def other() -> jp.PEVI: ...
 
-    def number() -> float: ...
+    def number() -> str: ...
 
     def unreadable(x: Missing) -> jp.PEVI: ...
 
@@ -140,7 +140,7 @@ def test_the_manual_has_every_name_and_setting():
     import jaxrl_pess.study  # noqa: F401 (for its environments, behaviours and diagnostics)
 
     manual = (Path(__file__).parents[1] / "docs" / "studies.md").read_text()
-    given = {"key", "environment", "behaviour", "centre"}
+    given = {"key", "environment", "behaviour", "centre", "spec_folder"}
     for registry in building._registries:
         for name, maker in registry._built_in.items():
             for word in {name, *building._parameters(maker)} - given:

@@ -11,7 +11,7 @@ import typer
 
 from jaxrl_pess.cli import compiler
 from jaxrl_pess.cli.errors import reporting_errors
-from jaxrl_pess.cli.options import AsJson, DecimalMark, Overwrite, TextEncoding
+from jaxrl_pess.cli.options import AsJson, DecimalMark, Imports, Overwrite, TextEncoding, import_all
 from jaxrl_pess.cli.terminal import inert
 from jaxrl_pess.io import load_policy
 from jaxrl_pess.io.saving.output import new_file, write_table
@@ -25,6 +25,7 @@ def act(
     first_step: Annotated[int | None, typer.Option(help="What the column of steps calls the first.")] = None,
     seed: Annotated[int | None, typer.Option(min=0, help="Makes a randomised policy's draws repeatable.")] = None,
     overwrite: Overwrite = False,
+    imports: Imports = None,
     as_json: AsJson = False,
     decimal: DecimalMark = None,
     encoding: TextEncoding = "utf-8",
@@ -32,6 +33,7 @@ def act(
     """Add a saved policy's advice to each row of a table of states."""
     compiler.configure()
     with reporting_errors(as_json), tempfile.TemporaryDirectory() as scratch:
+        import_all(imports)
         advice = load_policy(policy).act(
             states, step=step, first_step=first_step, seed=seed, decimal=decimal, encoding=encoding
         )

@@ -12,7 +12,7 @@ import typer
 
 from jaxrl_pess.cli import compiler
 from jaxrl_pess.cli.errors import reporting_errors
-from jaxrl_pess.cli.options import AsJson, Overwrite
+from jaxrl_pess.cli.options import AsJson, Imports, Overwrite, import_all
 from jaxrl_pess.cli.terminal import inert
 from jaxrl_pess.core import InputError
 from jaxrl_pess.io.saving.output import new_file, write_table
@@ -38,13 +38,16 @@ def collect(
     ] = None,
     seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Draws the model and the log.")] = 0,
     overwrite: Overwrite = False,
+    imports: Imports = None,
     as_json: AsJson = False,
 ) -> None:
     """Write a simulated log, with a row for each decision."""
     compiler.configure()
     with reporting_errors(as_json), new_file(out, overwrite) as file:
+        import_all(imports)
         given = dict(map(_setting, settings or [])) | ({} if horizon is None else {"horizon": horizon})
-        environment = ENVIRONMENTS.build(_environment(env, given), "the environment", key=jax.random.key(seed))
+        place = {"key": jax.random.key(seed), "spec_folder": Path()}
+        environment = ENVIRONMENTS.build(_environment(env, given), "the environment", **place)
         near_optimal = {"name": "epsilon-optimal", "epsilon": 0.3 if epsilon is None else epsilon}
         entry = "clinicians" if epsilon is None and environment.clinicians else near_optimal
         behaviour = BEHAVIOURS.build(entry, "the logger", environment=environment)

@@ -10,7 +10,17 @@ import typer
 from jaxrl_pess import fitting
 from jaxrl_pess.cli import compiler
 from jaxrl_pess.cli.errors import reporting_errors
-from jaxrl_pess.cli.options import AsJson, Columns, DecimalMark, Overwrite, TextEncoding, column, reading
+from jaxrl_pess.cli.options import (
+    AsJson,
+    Columns,
+    DecimalMark,
+    Imports,
+    Overwrite,
+    TextEncoding,
+    column,
+    import_all,
+    reading,
+)
 from jaxrl_pess.cli.terminal import inert
 from jaxrl_pess.core import InputError
 from jaxrl_pess.fitting.choices import Dynamics, EstimatorName
@@ -41,6 +51,7 @@ def fit(
     bound: Annotated[BoundKind, typer.Option(help="A proved one is far lower, and needs a range.")] = "approximate",
     seed: Annotated[int, typer.Option(help="Draws the split.")] = 0,
     overwrite: Overwrite = False,
+    imports: Imports = None,
     as_json: AsJson = False,
     episode: Annotated[Columns, column("Whose decision it is.")] = None,
     copy: Annotated[Columns, column("Which of an environment's parallel copies wrote the row.")] = None,
@@ -76,6 +87,7 @@ def fit(
     settings: Any = dict(algorithm=algorithm, dynamics=dynamics, estimator=estimator, holdout=holdout, bound=bound)
     out = out or first_folder("fit-results", lambda folder: not folder.exists())
     with reporting_errors(as_json), new_folder(out, FILES if overwrite else ()) as folder:
+        import_all(imports)
         settings |= dict(beta=_beta(beta), discount=discount, seed=seed)
         try:
             rows = read_log(log, **reader, **of_logs)

@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -7,6 +8,7 @@ from typer.models import OptionInfo
 
 from jaxrl_pess.io.reading.sources import Encoding
 from jaxrl_pess.io.reading.table import Decimal
+from jaxrl_pess.registry.importing import import_file
 
 COLUMNS, READING = "Columns (found by their usual names; `none` leaves one out)", "Reading"
 
@@ -14,10 +16,19 @@ COLUMNS, READING = "Columns (found by their usual names; `none` leaves one out)"
 Columns = list[str] | None
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what this command wrote there before.")]
+Imports = Annotated[
+    list[Path] | None,
+    typer.Option("--import", metavar="FILE", help="Run this Python file first, for the names that it registers."),
+]
 DecimalMark = Annotated[Decimal | None, typer.Option(help="The mark before decimals.", rich_help_panel=READING)]
 TextEncoding = Annotated[
     Encoding, typer.Option(help="That of a text file, such as cp1252 or utf-16.", rich_help_panel=READING)
 ]
+
+
+def import_all(files: Imports) -> None:
+    for file in files or []:
+        import_file(file)
 
 
 def column(meaning: str) -> OptionInfo:

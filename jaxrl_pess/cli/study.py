@@ -8,7 +8,7 @@ import typer
 
 from jaxrl_pess.cli import compiler
 from jaxrl_pess.cli.errors import reporting_errors
-from jaxrl_pess.cli.options import AsJson
+from jaxrl_pess.cli.options import AsJson, Imports, import_all
 from jaxrl_pess.cli.terminal import inert
 from jaxrl_pess.core import InputError
 from jaxrl_pess.io.saving.output import first_folder
@@ -30,11 +30,13 @@ def study(
     ] = None,
     replications: Annotated[int | None, typer.Option(help="In place of the spec's. More extends a study.")] = None,
     scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Compute on this Dask cluster.")] = None,
+    imports: Imports = None,
     as_json: AsJson = False,
 ) -> None:
     """Log many datasets from a known model, solve each, and score each policy."""
     compiler.configure()
     with reporting_errors(as_json):
+        import_all(imports)
         loaded = Study.from_toml(spec, replications)
         out = out or first_folder("study-results", lambda folder: _can_hold(folder, loaded))
         try:

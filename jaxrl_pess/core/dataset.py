@@ -92,20 +92,27 @@ class Dataset(Module):
     @staticmethod
     def stack(logs: Sequence["Dataset"]) -> "Dataset":
         """Pad logs of different sizes into one batch, in which each gives the result that it gives alone."""
-        if len({(log.timed, log.state.shape[2:]) for log in logs}) != 1:
-            raise InputError("Give at least one log, all episodes or all loose transitions, with states of one kind.")
-        episodes, steps = np.max([log.action.shape for log in logs], axis=0)
+        padded = _alike(logs, episodes=max((log.action.shape[0] for log in logs), default=0))
+        return jax.tree.map(lambda *columns: jnp.stack(columns), *padded)
 
-        def pad(column: Array) -> Array:
-            widths = (0, episodes - column.shape[0]), (0, steps - column.shape[1]), (0, 0)
-            return jnp.pad(column, widths[: column.ndim])
+    @staticmethod
+    def concatenate(logs: Sequence["Dataset"]) -> "Dataset":
+        """Join logs into one, such as those of several behaviours. Shorter episodes are padded."""
+        return jax.tree.map(lambda *columns: jnp.concatenate(columns), *_alike(logs, episodes=None))
 
-        def padded(log: Dataset) -> Dataset:
-            ends = jnp.zeros(log.action.shape, bool) if log.terminated is None else log.terminated
-            columns = map(pad, (log.state, log.action, log.reward, log.next_state, ends))
-            return Dataset(*columns, weight=pad(log.row_weight), timed=log.timed, chained=all(x.chained for x in logs))
+    def __len__(self) -> int:
+        """Return the number of episodes or loose transitions, padding included; of a batch, the number of logs."""
+        return len(self.action)
 
-        return jax.tree.map(lambda *columns: jnp.stack(columns), *map(padded, logs))
+    def __getitem__(self, index: int | slice | Sequence[int] | Numbers) -> "Dataset":
+        """Take some episodes, by a number, a slice, a mask or a list of numbers; of a batch, some logs."""
+        if isinstance(index, tuple):
+            raise InputError("A log takes one index, of episodes. To cut episodes short, give from_episodes a length.")
+        chosen = jnp.arange(len(self))[index] if inputs.is_traced(index) else np.arange(len(self))[index]
+        if not chosen.size:
+            raise InputError("That would leave no episode. Take at least one.")
+        chosen = chosen.reshape(-1) if self.action.ndim == 2 else chosen
+        return replace(jax.tree.map(lambda column: jnp.asarray(column)[chosen], self), step_major=False)
 
     @property
     def is_continuous(self) -> bool:
@@ -159,6 +166,24 @@ class Dataset(Module):
         """Raise `InputError` naming the first bad row; under `jit`, return its status instead."""
         columns = self if inputs.is_traced(self) else jax.tree.map(np.asarray, self)
         return check_rows(columns, task)
+
+
+def _alike(logs: Sequence[Dataset], episodes: int | None) -> list[Dataset]:
+    """Give logs the same columns, and pad them to the same steps, and to this many episodes if it is given."""
+    if len({(log.timed, log.state.shape[2:]) for log in logs}) != 1 or any(log.action.ndim != 2 for log in logs):
+        raise InputError("Give at least one log, all episodes or all loose transitions, with states of one kind.")
+    steps, chained = max(log.action.shape[1] for log in logs), all(log.chained for log in logs)
+
+    def pad(column: Array) -> Array:
+        widths = (0, (episodes or len(column)) - len(column)), (0, steps - column.shape[1]), (0, 0)
+        return jnp.pad(column, widths[: column.ndim])
+
+    def padded(log: Dataset) -> Dataset:
+        ends = jnp.zeros(log.action.shape, bool) if log.terminated is None else log.terminated
+        columns = map(pad, (log.state, log.action, log.reward, log.next_state, ends))
+        return Dataset(*columns, weight=pad(log.row_weight), timed=log.timed, chained=chained)
+
+    return list(map(padded, logs))
 
 
 def _read_columns(rank: int, **columns: ArrayOrList | None) -> dict[str, Numbers]:

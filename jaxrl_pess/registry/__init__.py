@@ -1,6 +1,6 @@
 """The names by which specs and commands choose algorithms and their parts."""
 
-from jaxrl_pess.registry.building import Entry, Registry, added_names, call_with, register
+from jaxrl_pess.registry.building import Entry, Registry, added_names, call_with
 from jaxrl_pess.registry.built_in import ALGORITHMS, ESTIMATORS, FEATURES, KERNELS, MODELS, PENALTIES
 
 __all__ = [
@@ -14,5 +14,4 @@ __all__ = [
     "Registry",
     "added_names",
     "call_with",
-    "register",
 ]

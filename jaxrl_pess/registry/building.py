@@ -9,12 +9,10 @@ from typing import Any, Generic, Literal, TypeVar
 import jax
 from jaxtyping import AbstractArray
 
-from jaxrl_pess.algorithms.protocol import Algorithm
 from jaxrl_pess.core import InputError
 from jaxrl_pess.registry.spelling import one_of, plain, take
 
 T = TypeVar("T")
-Maker = TypeVar("Maker", bound=Callable[..., object])
 Entry = dict[str, Any]
 """A `name` and its settings, as TOML gives them."""
 Defaults = Mapping["Registry", object]
@@ -57,10 +55,15 @@ class Registry(Generic[T]):
     def add(self, name: str, maker: Callable[..., T]) -> None:
         """Give a maker a name. One that has the name already may be defined again, as in a notebook."""
         for taken, holder in {**self._built_in, **self._added}.items():
-            if plain(taken) == plain(name) and (taken in self._built_in or _origin(holder) != _origin(maker)):
-                owner = "a built-in one" if taken in self._built_in else _origin(holder)
+            if plain(taken) == plain(name) and (taken in self._built_in or origin_of(holder) != origin_of(maker)):
+                owner = "a built-in one" if taken in self._built_in else origin_of(holder)
                 raise InputError(f"The {self.noun} name {taken!r} is taken by {owner}. Choose another name.")
         self._added = take(self._added, plain(name))[1] | {name: maker}
+
+    def takes(self, name: object, argument: str) -> bool:
+        """Say whether a name's maker has this argument."""
+        name = one_of(name, self.names, f"{self.noun} cannot be")
+        return argument in _parameters(self._built_in.get(name) or self._added[name])
 
     def build(self, entry: str | Entry, where: str = "", defaults: Defaults | None = None, /, **given: object) -> T:
         """Make what an entry names. The other arguments are those of `call_with`."""
@@ -73,38 +76,11 @@ class Registry(Generic[T]):
         hidden = self.hidden if isinstance(maker, type) else ()
         made = call_with(maker, table, f"{where} {name!r}", defaults, hidden, **given)
         if name in self._added and self.base and not isinstance(made, self.base):
-            raise InputError(f"{where} {name!r} returned {type(made).__name__}; it must return {self.base.__name__}.")
-        return made
-
-
-def register(name: str) -> Callable[[Maker], Maker]:
-    """Name a class, or a function whose arguments are its settings, so that specs and `fit` can choose it.
-
-    It may make an algorithm, an estimator, a feature map, a kernel, a penalty or a model class. A function says which
-    by its return annotation, and with none it makes an algorithm. A setting is checked against its annotation: a
-    number, `bool`, `str`, a `Literal`, or one of those six kinds, which a spec then gives by name.
-
-    Example:
-        >>> import jaxrl_pess as jp
-        >>> @jp.register("timid")
-        ... def timid(boldness: float = 1.0) -> jp.Algorithm:
-        ...     return jp.PEVI(beta=2 / boldness)
-    """
-    if not isinstance(name, str) or not name.strip():
-        raise InputError('register needs a name, as in @jp.register("timid").')
-
-    def add(maker: Maker) -> Maker:
-        made = _signature(maker).return_annotation
-        registry = _registry_of(Algorithm if made is inspect.Signature.empty else made)
-        if registry is None:
             raise InputError(
-                f"{_origin(maker)} makes no algorithm, estimator, feature map, kernel, penalty or model class. "
-                "Subclass one of these, or give one as the function's return annotation."
+                f"{where} {name!r} returned {type(made).__name__}; it must return {self.base.__name__}. "
+                "To register another kind of thing, annotate what the function returns."
             )
-        registry.add(name, maker)
-        return maker
-
-    return add
+        return made
 
 
 def added_names() -> set[str]:
@@ -136,13 +112,13 @@ def call_with(
         name = one_of(key, settable, f"{where} has no setting")
         if name in arguments:
             raise InputError(f"{where} sets {name} twice. Keep one.")
-        if registry := _registry_of(kind := _kind_of(settable[name])):
+        if registry := registry_of(kind := _kind_of(settable[name])):
             arguments[name] = registry.build(value, f"{where}: {name}", defaults, **given)
         else:
             arguments[name] = _as_type(value, kind, f"{where}: {name}")
 
     for name, parameter in settable.items():
-        registry, is_required = _registry_of(parameter.annotation), parameter.default is parameter.empty
+        registry, is_required = registry_of(parameter.annotation), parameter.default is parameter.empty
         if name in arguments or not (is_required or parameter.default is None):
             continue
         if registry and defaults.get(registry) is not None:
@@ -158,13 +134,13 @@ def call_with(
         raise InputError(f"{where}: {error}") from None
 
 
-def _signature(maker: Callable[..., object]) -> inspect.Signature:
+def signature_of(maker: Callable[..., object]) -> inspect.Signature:
     """Return a maker's signature, with annotations that were written as text evaluated."""
     try:
         # The signature that Equinox gives a class would keep them as text.
         signature = inspect.signature(maker.__init__ if isinstance(maker, type) else maker, eval_str=True)
     except NameError as error:
-        raise InputError(f"The annotations of {_origin(maker)} cannot be read: {error}. Import it there.") from None
+        raise InputError(f"The annotations of {origin_of(maker)} cannot be read: {error}. Import it there.") from None
     if isinstance(maker, type):
         return signature.replace(parameters=list(signature.parameters.values())[1:], return_annotation=maker)
     return signature
@@ -172,10 +148,10 @@ def _signature(maker: Callable[..., object]) -> inspect.Signature:
 
 def _parameters(maker: Callable[..., object]) -> dict[str, inspect.Parameter]:
     """Return a maker's arguments. A function's `**options` stand for those of the class that it returns."""
-    signature = _signature(maker)
+    signature = signature_of(maker)
     every, made = signature.parameters.values(), signature.return_annotation
     named = {x.name: x for x in every if x.kind in (x.POSITIONAL_OR_KEYWORD, x.KEYWORD_ONLY)}
-    if made is not maker and _registry_of(made) and any(x.kind is x.VAR_KEYWORD for x in every):
+    if made is not maker and registry_of(made) and any(x.kind is x.VAR_KEYWORD for x in every):
         return _parameters(made) | named
     return named
 
@@ -187,7 +163,7 @@ def _kind_of(parameter: inspect.Parameter) -> object:
     return type(parameter.default) if isinstance(parameter.default, float | bool | str) else object
 
 
-def _origin(maker: Callable[..., object]) -> str:
+def origin_of(maker: Callable[..., object]) -> str:
     return f"{maker.__module__}.{getattr(maker, '__qualname__', maker)}"
 
 
@@ -196,7 +172,7 @@ def _alternatives(annotation: object) -> tuple[object, ...]:
     return typing.get_args(annotation) if is_union else (annotation,)
 
 
-def _registry_of(annotation: object) -> Registry | None:
+def registry_of(annotation: object) -> Registry | None:
     classes = [kind for kind in _alternatives(annotation) if isinstance(kind, type)]
     return next((x for x in _registries for kind in classes if x.base and issubclass(kind, x.base)), None)
 

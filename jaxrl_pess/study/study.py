@@ -2,10 +2,12 @@
 
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 
+from jaxrl_pess.algorithms.protocol import Algorithm
+from jaxrl_pess.core import inputs
 from jaxrl_pess.study import spec
 from jaxrl_pess.study.results import plot_settings
 from jaxrl_pess.study.results.cells import Record, axes_of
@@ -17,6 +19,9 @@ from jaxrl_pess.study.run.plan import Plan
 from jaxrl_pess.study.run.schedule import Schedule, compute
 from jaxrl_pess.study.run.store import opened
 from jaxrl_pess.study.spec.axes import Axes, plan_of
+from jaxrl_pess.study.spec.environments import Problem
+from jaxrl_pess.study.spec.logs import Logs
+from jaxrl_pess.study.spec.objects import Diagnostic, plan_of_objects
 
 
 class Study:
@@ -56,6 +61,48 @@ class Study:
         """Read the spec in a file, or the built-in one of this name, optionally with another number of replications."""
         study = object.__new__(Study)
         study.plan = spec.load(os.fspath(source), replications)
+        return study
+
+    @staticmethod
+    def compare(
+        problem: Problem,
+        behaviour: object,
+        algorithms: Mapping[str, Algorithm],
+        episodes: int | Iterable[int],
+        *,
+        replications: int,
+        seed: int = 0,
+        diagnostics: Sequence[Diagnostic] = (),
+        rollouts: int = 1000,
+        logs: Logs = "auto",
+        plot: Record | None = None,
+    ) -> "Study":
+        """Compare algorithms on the same logs, as a spec does, with the same columns and report.
+
+        Args:
+            problem: An `MDP`, or a `Simulator` that knows its optimal `value`.
+            behaviour: A policy as `collect` takes it, or a spec's name or entry.
+            algorithms: By their labels. Each is compared with the first.
+            episodes: The sizes of the logs.
+            diagnostics: A spec's names or entries; or functions of the problem, the log and the solution that return a
+                number or a dict of numbers.
+        """
+        inputs.check_choices(Study.compare, locals())
+        sizes = list(episodes) if isinstance(episodes, Iterable) else [episodes]
+        diagnostics = [diagnostics] if isinstance(diagnostics, str) else diagnostics
+        study = object.__new__(Study)
+        study.plan = plan_of_objects(
+            problem,
+            behaviour,
+            algorithms,
+            sizes,
+            diagnostics,
+            replications=replications,
+            seed=seed,
+            rollouts=rollouts,
+            logs=logs,
+            plot=plot_settings.checked(plot),
+        )
         return study
 
     def run(

@@ -26,7 +26,8 @@ class OwnCodeError(InputError):
     def __init__(self, index: int) -> None:
         super().__init__(
             "This policy uses code of your own, such as a feature map, which no policy file holds. "
-            "Load it in Python with load_policy(path, own=[...]), giving each such part as it was built. "
+            "Load it in Python with load_policy(path, own=[...]), giving each such part as it was built; "
+            "or if it is a registered class, give the command --import FILE. "
             f"own[{index}] is missing, or is not the part that was saved."
         )
 

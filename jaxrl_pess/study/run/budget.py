@@ -1,5 +1,6 @@
 """Refuse a study that memory or the disk cannot hold, before it starts."""
 
+import math
 import shutil
 from pathlib import Path
 
@@ -22,7 +23,7 @@ def check_memory(plan: Plan, computes_here: bool) -> None:
             f"{_size(memory)}. Use fewer replications or cells."
         )
     on_cpu = device.platform == "cpu"
-    room = memory if on_cpu else device.memory_stats()["bytes_limit"]
+    room = memory if on_cpu else (device.memory_stats() or {}).get("bytes_limit") or math.inf
     for group in plan.groups if computes_here else []:
         at_once = min(core_count() if on_cpu else 1, plan.replications)
         if (needed := _LIVE_ARRAYS * group.footprint().largest_bytes * at_once) > room:

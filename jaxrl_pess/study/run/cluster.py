@@ -13,13 +13,13 @@ from typing import Any
 import jax
 
 from jaxrl_pess.core import InputError
+from jaxrl_pess.registry import importing
 from jaxrl_pess.study.run.plan import Group, Plan
 from jaxrl_pess.study.run.schedule import Chunk, Done, Schedule, compute
 from jaxrl_pess.study.run.store import versions
 
 _CONNECT_SECONDS = 15
-# A worker keeps the groups that it last used, and with them their compiled programs.
-_unpacked, _unpacking = lru_cache(maxsize=4)(pickle.loads), threading.Lock()
+_unpacking = threading.Lock()
 
 
 @contextmanager
@@ -67,7 +67,16 @@ def _packed(group: Group) -> bytes:
             return super().reducer_override(value)
 
     Pickler(buffer := io.BytesIO()).dump(group)
-    return buffer.getvalue()
+    return pickle.dumps((list(importing.imported.values()), buffer.getvalue()))
+
+
+# A worker keeps the groups that it last used, and with them their compiled programs.
+@lru_cache(maxsize=4)
+def _unpacked(packed: bytes) -> Group:
+    sources, group = pickle.loads(packed)
+    for source in sources:  # the group names their classes
+        importing.run(source)
+    return pickle.loads(group)
 
 
 def _on_worker(

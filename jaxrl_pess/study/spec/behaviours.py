@@ -1,7 +1,7 @@
 """The ways of writing a log that a spec can name. Each function's arguments, but the first, are its settings."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -37,6 +37,13 @@ class Behaviour(NamedTuple):
 def _following(environment: Environment, policy: Policy | ContinuousPolicy) -> Behaviour:
     held = {"mdp": environment.problem, "behaviour": policy}
     return Behaviour(Partial(collect, **held), policy, Partial(collect_counts, **held))
+
+
+def following(environment: Environment, policy: Any) -> Behaviour:
+    """Check a user's policy, table or function against the problem, and log with it."""
+    if isinstance(environment.problem, MDP):
+        return _following(environment, for_task(policy, environment.problem.task)[0])
+    return _following(environment, on_vectors(policy))
 
 
 def _uniform(environment: Environment) -> Behaviour:

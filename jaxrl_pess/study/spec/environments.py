@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Literal, NamedTuple
 
@@ -13,6 +14,7 @@ from jaxtyping import Array
 
 from jaxrl_pess import envs
 from jaxrl_pess.core import MDP, Gaussian, InputError, Noise, Policy
+from jaxrl_pess.io import read_mdp
 from jaxrl_pess.models import ModelClass
 from jaxrl_pess.registry import Entry, Registry
 from jaxrl_pess.simulate.simulator import Simulator
@@ -105,6 +107,11 @@ def _gymnasium(id: str, horizon: int, discount: float = 1.0, options: Entry | No
     return Environment(envs.from_gymnasium(env, horizon, discount=discount))
 
 
+def _file(spec_folder: Path, path: str, horizon: int, discount: float = 1.0, start: object = None) -> Environment:
+    first = None if start is None else str(start)
+    return Environment(read_mdp(spec_folder / path, horizon, discount=discount, start=first).mdp)
+
+
 def _icu_sepsis(horizon: int = 50) -> Environment:
     mdp, clinicians = envs.icu_sepsis(horizon)
     return Environment(mdp, clinicians=clinicians, admissible=envs.icu_sepsis_admissible())
@@ -130,8 +137,9 @@ ENVIRONMENTS: Registry[Environment] = Registry(
         ),
         "knr": _from(envs.random_knr, _check_continuous, dimension=_GridDimension),
         "gp": _from(envs.random_gp, _check_continuous, dimension=_GridDimension),
+        "file": _file,
         "gymnasium": _gymnasium,
         "icu-sepsis": _icu_sepsis,
     },
 )
-"""Build these with `key=`, which draws the random ones."""
+"""Build these with `key=`, which draws the random ones, and `spec_folder=`, from which paths are taken."""

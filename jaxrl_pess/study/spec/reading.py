@@ -1,30 +1,28 @@
 """Read a study's TOML into a plan, checking everything before any work starts."""
 
-import itertools
 import tomllib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from importlib import resources
 from importlib.resources.abc import Traversable
 from pathlib import Path
 
 import jax
+from jaxtyping import Array
 
-from jaxrl_pess.core import InputError, as_pytree
-from jaxrl_pess.ops import keys
+from jaxrl_pess.core import InputError
 from jaxrl_pess.registry import ALGORITHMS, Entry, added_names, call_with
 from jaxrl_pess.registry.spelling import one_of, plain, take
-from jaxrl_pess.simulate.collect import check_log_size
 from jaxrl_pess.study.results import plot_settings
 from jaxrl_pess.study.run.plan import FLAGS, RESERVED, Group, Plan, check_size, digest
-from jaxrl_pess.study.spec.behaviours import BEHAVIOURS
-from jaxrl_pess.study.spec.environments import ENVIRONMENTS
-from jaxrl_pess.study.spec.learners import build_learner
-from jaxrl_pess.study.spec.logs import Logs, log_source
-from jaxrl_pess.study.spec.measures import MEASURES
-from jaxrl_pess.study.spec.stacks import stack_by_shape
+from jaxrl_pess.study.spec.behaviours import BEHAVIOURS, Behaviour
+from jaxrl_pess.study.spec.comparison import Comparison
+from jaxrl_pess.study.spec.environments import ENVIRONMENTS, Environment
+from jaxrl_pess.study.spec.learners import Learner, build_learner
+from jaxrl_pess.study.spec.logs import Logs
+from jaxrl_pess.study.spec.measures import MEASURES, Measure
 from jaxrl_pess.study.spec.sweeps import SettingPath, Variant, column_names, labelled_variants
-from jaxrl_pess.study.spec.trial import Trial, behaviour_value, optimal_value
 
 # A swept setting cannot have the name of another column.
 _TAKEN = {*RESERVED, *FLAGS, "episodes", "suboptimality", "value", "estimate", "lower", "upper", "radius"}
@@ -51,7 +49,7 @@ def load(source: str, replications: int | None = None) -> Plan:
         table = take(table, "replications")[1] | {"replications": replications}
     spec = call_with(_Spec, table, file.name)
     try:
-        return spec.plan(Path(file.name).stem, text)
+        return spec.plan(Path(file.name).stem, text, Path(source).parent)
     except InputError as error:
         raise InputError(f"{file.name}: {error}") from None
 
@@ -72,51 +70,60 @@ class _Spec:
     plot: Entry | None = None
 
     def __post_init__(self) -> None:
-        has_sizes = min(self.episodes, default=0) >= 1 and len(set(self.episodes)) == len(self.episodes)
-        if not (self.env and self.behaviour and self.algorithms and has_sizes):
-            raise InputError("give an env, a behaviour, an algorithm, and distinct, positive numbers of episodes.")
-        if self.rollouts < 2:
-            raise InputError(f"rollouts is {self.rollouts}; a standard error needs at least 2.")
+        if not (self.env and self.behaviour and self.algorithms):
+            raise InputError("give an env, a behaviour and an algorithm.")
 
-    def plan(self, name: str, text: str) -> Plan:
+    def plan(self, name: str, text: str, folder: Path) -> Plan:
         envs = labelled_variants(ENVIRONMENTS, self.env, is_axis=len(self.env) > 1)
         behaviours = labelled_variants(BEHAVIOURS, self.behaviour, is_axis=len(self.behaviour) > 1)
         algorithms = labelled_variants(ALGORITHMS, self.algorithms, is_axis=True)
         check_size(self.seed, self.replications, len(envs) * len(behaviours) * len(self.episodes) * len(algorithms))
         columns, plot = column_names([*algorithms, *envs, *behaviours], _TAKEN), plot_settings.checked(self.plot)
-        groups = list(self._groups(envs, behaviours, algorithms, columns))
+        groups = [group for env in envs for group in self._groups(env, behaviours, algorithms, columns, folder)]
 
         identity = {key: _normal(value) for key, value in vars(self).items() if key not in ("replications", "plot")}
-        if added_names() & set(map(plain, jax.tree.leaves(identity))):  # a user's name may stand for other code by now
+        # A user's name may stand for other code by now, and a path for another file.
+        if (added_names() | {"file"}) & set(map(plain, jax.tree.leaves(identity))):
             identity["trial"] = digest(groups)
         compared = [column for path, column in columns.items() if path[0] == "algorithm"]
         return Plan(name, self.seed, self.replications, groups, identity, compared, "suboptimality", text, plot)
 
     def _groups(
-        self, envs: list[Variant], behaviours: list[Variant], algorithms: list[Variant], columns: dict[SettingPath, str]
+        self,
+        of_env: Variant,
+        behaviours: list[Variant],
+        algorithms: list[Variant],
+        columns: dict[SettingPath, str],
+        folder: Path,
     ) -> Iterator[Group]:
-        """Yield a group for each environment, behaviour and size. Its algorithms share their logs."""
-        for of_env in envs:
-            environment = ENVIRONMENTS.build(of_env.entry, key=jax.random.key(self.seed))
-            problem = environment.problem
-            check_log_size(self.rollouts, problem.task.horizon)
-            optimal = optimal_value(problem)
+        """Yield one environment's group for each behaviour and size."""
+        redraws, entry = take(of_env.entry, "redraw")
 
-            for of_behaviour in behaviours:
-                behaviour = BEHAVIOURS.build(of_behaviour.entry, environment=environment)
-                measures = [
-                    as_pytree(MEASURES.build(x, environment=environment, behaviour=behaviour)) for x in self.diagnostics
-                ]
-                logged = behaviour_value(keys(self.seed, 1)[0], problem, behaviour.policy)
+        def drawn(key: Array) -> Environment:
+            return ENVIRONMENTS.build(entry, key=key, spec_folder=folder)
 
-                for size in self.episodes:
-                    learners = [build_learner(x.entry, "algorithm", environment, size) for x in algorithms]
-                    indices, stacks = zip(*stack_by_shape(learners), strict=True)
-                    shared = of_env.cell(columns) | of_behaviour.cell(columns) | {"episodes": size}
-                    cells = [algorithms[index].cell(columns) | shared for index in itertools.chain(*indices)]
-                    draw = log_source(self.logs, problem, behaviour, size, learners, needs_steps=bool(measures))
-                    trial = Trial(problem, draw, list(stacks), optimal, logged, measures, self.rollouts)
-                    yield Group(cells, trial, {"optimal_value": optimal, "behaviour_value": logged})
+        def measures(environment: Environment, behaviour: Behaviour) -> list[Measure]:
+            return [MEASURES.build(x, environment=environment, behaviour=behaviour) for x in self.diagnostics]
+
+        def learners(environment: Environment, size: int) -> list[Learner]:
+            return [build_learner(x.entry, "algorithm", environment, size) for x in algorithms]
+
+        environment, name = drawn(jax.random.key(self.seed)), take(entry, "name")[0]
+        if not isinstance(redraws, bool | None) or (redraws and not ENVIRONMENTS.takes(name, "key")):
+            raise InputError(
+                f"env {name!r}: redraw is true or false, and true only for a model that is drawn at random."
+            )
+        for of_behaviour in behaviours:
+            behaviour = partial(_behaviour, of_behaviour.entry)
+            cells = [x.cell(columns) | of_env.cell(columns) | of_behaviour.cell(columns) for x in algorithms]
+            settings = self.episodes, self.seed, self.rollouts, self.logs
+            yield from Comparison(behaviour, measures, learners, cells, *settings).groups(
+                environment, drawn if redraws else None
+            )
+
+
+def _behaviour(entry: Entry, environment: Environment) -> Behaviour:
+    return BEHAVIOURS.build(entry, environment=environment)
 
 
 def _normal(value: object) -> object:

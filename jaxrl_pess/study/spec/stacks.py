@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxrl_pess.core import Module, field
+from jaxrl_pess.core import Module, field, inputs
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -46,17 +46,22 @@ def stack_by_shape(values: Sequence[T]) -> list[tuple[list[int], Stack[T]]]:
         shapes = tuple((np.shape(x), getattr(x, "dtype", None)) if _is_traced(x) else (type(x), x) for x in leaves)
         by_shape.setdefault((structure, shapes), []).append(index)
     sets = [x[at : at + _MOST_TOGETHER] for x in by_shape.values() for at in range(0, len(x), _MOST_TOGETHER)]
-    return [(indices, _stack([values[index] for index in indices])) for indices in sets]
+    return [(indices, stack_of([values[index] for index in indices])) for indices in sets]
 
 
-def _stack(values: list[T]) -> Stack[T]:
+def stack_of(values: list[T]) -> Stack[T]:
+    """Stack values of one shape."""
     shared, stacked, static = [], [], []
     for first, *others in zip(*map(jax.tree.leaves, values), strict=True):
-        varies = _is_traced(first) and not all(x is first or np.all(x == first) for x in others)
+        varies = _is_traced(first) and not all(_is_same(x, first) for x in others)
         stacked.append(jnp.array([first, *others]) if varies else None)
         shared.append(first if _is_traced(first) and not varies else None)
         static.append(None if _is_traced(first) else first)
     return Stack(shared, stacked, tuple(static), jax.tree.structure(values[0]), len(values))
+
+
+def _is_same(leaf: object, other: object) -> bool:
+    return leaf is other or (not inputs.is_traced(leaf, other) and bool(np.all(leaf == other)))
 
 
 def _is_traced(leaf: object) -> bool:

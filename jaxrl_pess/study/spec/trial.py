@@ -11,12 +11,11 @@ from jaxrl_pess._backend import Scalar
 from jaxrl_pess.algorithms.solve import solve
 from jaxrl_pess.core import MDP, ContinuousPolicy, Dataset, InputError, Module, Policy, evaluate, field, plan
 from jaxrl_pess.simulate.simulator import rollout
+from jaxrl_pess.study.run.plan import FLAGS, RESERVED
 from jaxrl_pess.study.spec.environments import Problem
 from jaxrl_pess.study.spec.learners import Learner
 from jaxrl_pess.study.spec.measures import Measure, Solved
 from jaxrl_pess.study.spec.stacks import Stack
-
-_BEHAVIOUR_ROLLOUTS = 100_000
 
 
 class Trial(Module):
@@ -24,8 +23,8 @@ class Trial(Module):
     draw: Callable[[Array], Dataset]
     """A pytree that maps a key to a log."""
     learners: list[Stack[Learner]]
-    optimal_value: float
-    behaviour_value: float | None
+    optimal_value: Scalar
+    behaviour_value: Scalar | None
     measures: list[Measure]
     rollouts: int = field(static=True)
 
@@ -58,7 +57,10 @@ class Trial(Module):
         if self.behaviour_value is not None:
             found["worse_than_logger"] = falls_short(self.behaviour_value)
         for measure in self.measures:
-            found |= measure(Solved(learner, data, solution))
+            more = measure(Solved(learner, data, solution))
+            if taken := more.keys() & {*found, *RESERVED, *FLAGS, "algorithm", "episodes"}:
+                raise InputError(f"A diagnostic gives the column {min(taken)!r}, which is taken. Rename or remove it.")
+            found |= more
         return found
 
 
@@ -71,17 +73,13 @@ def _side_by_side(by_stack: list[dict[str, Array]]) -> dict[str, Array]:
     }
 
 
-def optimal_value(problem: Problem) -> float:
-    value = float(plan(problem).value if isinstance(problem, MDP) else problem.value())
-    if np.isnan(value):
-        raise InputError("The environment leaves the grid on which its optimum is found. Try another seed.")
-    return value
+def optimal_value(problem: Problem) -> Array:
+    return plan(problem).value if isinstance(problem, MDP) else problem.value()
 
 
-def behaviour_value(key: Array, problem: Problem, policy: Policy | ContinuousPolicy | None) -> float | None:
+def behaviour_value(
+    key: Array, problem: Problem, policy: Policy | ContinuousPolicy | None, rollouts: int
+) -> Array | None:
     if policy is None:
         return None
-    if isinstance(problem, MDP):
-        assert isinstance(policy, Policy)
-        return float(evaluate(problem, policy))
-    return float(rollout(key, problem, policy, _BEHAVIOUR_ROLLOUTS).value)
+    return evaluate(problem, policy) if isinstance(problem, MDP) else rollout(key, problem, policy, rollouts).value
