@@ -93,6 +93,7 @@ def test_the_policy_does_not_depend_on_held_out_episodes(clinic):
     assert (summary["value"], summary["verdict"]) == (clinic[1]["value"], "not shown") and not summary["lower_bound"]
 
 
+@pytest.mark.slow
 def test_a_proved_bound_is_lower_and_beta_can_be_chosen(clinic):
     for propensity in ("propensity", "none"):
         options = {"bound": "proved", "reward_range": (0, 1), "propensity": propensity, "beta": "auto"}
@@ -101,6 +102,7 @@ def test_a_proved_bound_is_lower_and_beta_can_be_chosen(clinic):
         assert f"chose β = {summary['beta']:g}" in summary["inferred"][-1]
 
 
+@pytest.mark.slow
 def test_the_baselines_are_the_library_s(clinic):
     log = jp.read_log(clinic[0] / "log.csv")
     summary = jp.fit(log, holdout=0).summary

@@ -262,6 +262,7 @@ def test_each_iteration_draws_afresh_and_the_warm_up_draws_once():
         jp.solve(jp.PSPO(), task, data)
 
 
+@pytest.mark.slow
 def test_learned_factors_generalise_and_say_that_they_are_approximate():
     mdp, _ = jax.jit(lambda: envs.random_low_rank(KEY, 12, 3, 3, rank=2))()
     data = jp.collect_pairs(KEY, mdp, np.full((12, 3), 1 / 36), 3000)

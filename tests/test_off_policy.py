@@ -62,6 +62,7 @@ def test_fitted_q_on_continuous_states_is_that_on_finite_ones(population, statio
     assert_allclose(found, jp.evaluate(mdp, table), atol=2e-3)
 
 
+@pytest.mark.slow
 def test_bounds_hold_as_often_as_they_say():
     mdp = jp.envs.random_tabular(jax.random.key(0), 3, 2, horizon=3, concentration=1.0, noise=jp.Bernoulli())
     policy, value = jp.plan(mdp).policy, jp.plan(mdp).value

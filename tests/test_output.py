@@ -127,6 +127,7 @@ def test_escapes_in_a_log_are_shown_on_a_terminal_and_kept_in_data(tmp_path):
     assert TITLE in command("act", out, states, "--step", "0").stdout
 
 
+@pytest.mark.slow
 def test_escapes_in_a_studys_label_are_shown(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("spec.toml").write_text("""

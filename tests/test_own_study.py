@@ -94,6 +94,7 @@ def test_every_kind_of_name_is_imported_and_an_edit_refuses_a_resume(tmp_path):
     assert "other settings for: trial" in command("study spec.toml --import mine.py --out out").output
 
 
+@pytest.mark.slow
 def test_collect_fit_and_act_take_imported_names():
     assert command("collect arms --import mine.py --episodes 400 --set gap=0.4 --out log.csv").exit_code == 0
     done = command("fit log.csv --import mine.py --algorithm wary --out fit --json")
@@ -146,6 +147,25 @@ def test_a_redrawn_model_differs_by_replication_and_is_shared_by_cells(tmp_path)
     assert_array_equal(results.values("worse_than_logger") > 0, gaps > 0.1)
     with pytest.raises(jp.InputError, match="drawn at random"):
         study(tmp_path, SPEC.replace('"arms", gap = 0.25', '"riverswim", redraw = true'))
+
+
+@pytest.mark.slow
+def test_a_redrawn_model_gives_its_features_and_rewards_to_the_algorithms(tmp_path):
+    results = study(
+        tmp_path,
+        """
+        replications = 16
+        episodes = 400
+        env = { name = "linear", states = 6, actions = 3, dimension = 3, horizon = 2, redraw = true }
+        behaviour = "uniform"
+        algorithms = [
+            { name = "pevi", estimator = "linear", rewards = "known", beta = [0.5, 1] },
+            { name = "pevi-paper", estimator = "linear", beta = { name = "linear", constant = 0.001 } },
+        ]
+        diagnostics = ["decomposition"]
+    """,
+    ).run()
+    assert all(row["failures"] == 0 and row["mean"] < 0.02 for row in results.summary)
 
 
 def test_a_model_is_read_from_beside_the_spec_and_an_edit_to_it_is_noticed(tmp_path):

@@ -145,6 +145,7 @@ def test_the_default_radius_reaches_the_truth(kind):
     assert jp.batch(trial)(jp.keys(0, 60)).mean() >= 0.82
 
 
+@pytest.mark.slow
 def test_coverage_measures_match_their_definitions(rng):
     mdp, model = problem("finite")
     best, offline = diagnostics.visitation(mdp, jp.plan(mdp).policy), rng.dirichlet(np.ones(12)).reshape(4, 3)

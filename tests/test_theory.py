@@ -183,6 +183,7 @@ def test_coverage_conditions_match_generalised_eigenvalues():
     assert_allclose(diagnostics.exploration(mdp, jp.envs.uniform(mdp), features), 3 * least, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_information_measures_match_their_definitions():
     mdp, features, data = random_problem(jax.random.key(1))
     table, best = np.asarray(features, float), np.asarray(jp.occupancy(mdp, jp.plan(mdp).policy))

@@ -214,6 +214,7 @@ def signs():
     return log, jp.fit(log, estimator="linear")
 
 
+@pytest.mark.slow
 def test_measured_states_get_advice_only_where_the_logger_tried_it(signs, tmp_path):
     signs[1].save(tmp_path / "out")
     advisor, asked = jp.load_policy(tmp_path / "out"), np.array([-1.5, 0.7, 1.6, -500])

@@ -31,7 +31,8 @@ def build_learner(entry: Entry, where: str, environment: Environment, episodes: 
     if name == "pevi-refined" and not environment.is_hard_instance:
         raise InputError(f'{where} {name!r}: it is only for the hard-instance environment. Use "pevi".')
     if name == "pevi-paper":
-        entry = _with_formulas(entry, f"{where} {name!r}", environment, episodes)
+        with jax.ensure_compile_time_eval():  # they depend on sizes alone, even where the model is traced
+            entry = _with_formulas(entry, f"{where} {name!r}", environment, episodes)
     algorithm = ALGORITHMS.build(entry, where, {FEATURES: environment.features, MODELS: environment.model_class})
     return Learner(algorithm, call_with(_task, told, where, environment=environment))
 
