@@ -186,7 +186,7 @@ def test_a_method_of_one_s_own_gets_its_settings_back_from_its_class_or_its_name
     policy, path = fitted(Timid(estimators.Linear(estimators.PolynomialFeatures(1)), 0.7, 2)), tmp_path / "policy.npz"
     with monkeypatch.context() as patch:
         patch.setattr(registry.ALGORITHMS, "_added", {})
-        registry.register("timid")(Timid)
+        jp.register("timid")(Timid)
         jp.save_policy(path, policy)
         assert_array_equal(answers(jp.load_policy(path).policy), answers(policy))
     assert_array_equal(answers(jp.load_policy(path, own=[Timid()]).policy), answers(policy))
@@ -195,7 +195,7 @@ def test_a_method_of_one_s_own_gets_its_settings_back_from_its_class_or_its_name
             jp.load_policy(path, own=wrong)
 
 
-class Coin(jp.core.acting.ContinuousPolicy):
+class Coin(jp.ContinuousPolicy):
     heads: jax.Array
 
     def __call__(self, step, state):

@@ -70,8 +70,8 @@ class _Spec:
     plot: Entry | None = None
 
     def __post_init__(self) -> None:
-        if not (self.env and self.behaviour and self.algorithms):
-            raise InputError("give an env, a behaviour and an algorithm.")
+        if not (self.env and self.behaviour and self.algorithms and self.episodes):
+            raise InputError("give an env, a behaviour, an algorithm, and positive numbers of episodes.")
 
     def plan(self, name: str, text: str, folder: Path) -> Plan:
         envs = labelled_variants(ENVIRONMENTS, self.env, is_axis=len(self.env) > 1)
