@@ -25,7 +25,7 @@ def test_the_paper_table_matches_the_oracle(S, A, K, ragged, rng, tolerance):
 
 
 @pytest.mark.parametrize(("d", "K", "draw"), [(5, 60, "normal"), (12, 3000, "random"), (60, 200, "normal")])
-def test_the_linear_paper_door_matches_the_oracle(d, K, draw, rng, tolerance):
+def test_the_linear_listing_matches_the_oracle(d, K, draw, rng, tolerance):
     features = getattr(rng, draw)(size=(20, 4, d)) / d**0.5
     features[..., 0] = 0.5
     log = oracles.random_log(rng, K, 5, 20, 4, ragged=True)
