@@ -122,6 +122,7 @@ def test_imported_code_reaches_workers_that_cannot_see_the_file():
         ("[[1 - share, share]]", "[[share, share]]", "behaviour 'lopsided': The policy's probabilities"),
         ("jnp.sum(data.action == arm)", "data.action", "The measure 'pulls-of' gave"),
         ("jnp.sum(data.action == arm)", "{'value': 1}", "the column 'value', which is taken"),
+        ("jnp.sum(data.action == arm)", "{'beta': 1}", "'beta' names both a setting that varies and a measure"),
         ("mdp, data, solution, arm: int = 0", "solution", "must take the environment, the log, the solution"),
     ],
 )
@@ -206,6 +207,8 @@ def test_a_log_is_sliced_and_joined_as_its_arrays_are(rng):
     np.add.at(counts, (short["state"], short["action"]), 1)
     assert_allclose(jp.empirical_model(task, joined).counts, counts)
     assert jp.Dataset.stack([data, data[:3]])[1].row_weight.sum() == log["length"][:3].sum()
+    with pytest.raises(jp.InputError, match="a Dataset is no array"):
+        jp.Policy(data)
     for index, error in (30, IndexError), (slice(0), jp.InputError), ((0, 0), jp.InputError):
         with pytest.raises(error):
             data[index]

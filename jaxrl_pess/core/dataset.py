@@ -1,7 +1,7 @@
 """A log of decisions, in arrays of fixed shape."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -103,6 +103,10 @@ class Dataset(Module):
     def __len__(self) -> int:
         """Return the number of episodes or loose transitions, padding included; of a batch, the number of logs."""
         return len(self.action)
+
+    def __array__(self, *_: object, **__: object) -> NoReturn:
+        """Without this, NumPy would take a log for a sequence, and fail only after visiting every episode."""
+        raise TypeError("a Dataset is no array; take one of its columns")
 
     def __getitem__(self, index: int | slice | Sequence[int] | Numbers) -> "Dataset":
         """Take some episodes, by a number, a slice, a mask or a list of numbers; of a batch, some logs."""

@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from jaxrl_pess.algorithms.protocol import Algorithm
-from jaxrl_pess.core import inputs
+from jaxrl_pess.core import InputError, inputs
 from jaxrl_pess.study import spec
 from jaxrl_pess.study.results import plot_settings
 from jaxrl_pess.study.results.cells import Record, axes_of
@@ -123,6 +123,8 @@ class Study:
         plan, path = self.plan, Path(scratch.name if scratch else folder or "")
         # A typo stops it before any work.
         plot_settings.resolved(plan.plot, axes_of(plan.cells), plan.summarised, plan.better)
+        if taken := set(plan.measures) & set(axes_of(plan.cells)):
+            raise InputError(f"{min(taken)!r} names both a setting that varies and a measure. Rename one of them.")
         budget.check_memory(plan, computes_here=client is None)
         with opened(path, plan) as store:
             schedule = Schedule(plan, store.missing())

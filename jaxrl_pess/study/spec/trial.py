@@ -58,7 +58,7 @@ class Trial(Module):
             found["worse_than_logger"] = falls_short(self.behaviour_value)
         for measure in self.measures:
             more = measure(Solved(learner, data, solution))
-            if taken := more.keys() & {*found, *RESERVED, *FLAGS, "algorithm", "episodes"}:
+            if taken := more.keys() & {*found, *RESERVED, *FLAGS}:
                 raise InputError(f"A diagnostic gives the column {min(taken)!r}, which is taken. Rename or remove it.")
             found |= more
         return found
