@@ -9,6 +9,7 @@ from jaxrl_pess._backend.arrays import (
     safe_divide,
     safe_sqrt,
     sum_along,
+    weighted_mean,
 )
 from jaxrl_pess._backend.blocks import map_blocks, sum_blocks
 from jaxrl_pess._backend.loops import scan_steps

@@ -51,3 +51,7 @@ def safe_divide(numerator: ArrayLike, denominator: ArrayLike) -> Array:
     """Return the ratio, or 0 where the denominator is 0, with finite gradients."""
     vanishes = denominator == 0
     return jnp.where(vanishes, 0, jnp.divide(numerator, jnp.where(vanishes, 1, denominator)))
+
+
+def weighted_mean(values: Float[Array, " n"], weight: Float[Array, " n"]) -> Float[Array, ""]:
+    return safe_divide(matmul(weight, values), weight.sum())

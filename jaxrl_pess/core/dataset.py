@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxrl_pess._backend import Flags, Numbers, matmul, safe_divide
+from jaxrl_pess._backend import Flags, Numbers, weighted_mean
 from jaxrl_pess.core import inputs
 from jaxrl_pess.core.inputs import ArrayOrList
 from jaxrl_pess.core.module import Module, field, replace
@@ -137,10 +137,14 @@ class Dataset(Module):
         weight = jnp.ones(self.action.shape) if self.weight is None else self.weight
         return weight if self.length is None else jnp.where(within_length(self.length, weight.shape[-1]), weight, 0)
 
+    @property
+    def ends(self) -> Bool[Array, "K H"]:
+        """`terminated`, or all False if the log marks no ending."""
+        return jnp.zeros(self.action.shape, bool) if self.terminated is None else self.terminated
+
     def mean_over_starts(self, values: Float[Array, " K"]) -> Float[Array, ""]:
         """Average a number for each episode's first state."""
-        weight = self.row_weight[:, 0]
-        return safe_divide(matmul(weight, values), weight.sum())
+        return weighted_mean(values, self.row_weight[:, 0])
 
     def without_junk(self) -> "Dataset":
         """Overwrite what is allowed to be anything (padding, and next states after an end) with a real row's values."""
@@ -183,8 +187,7 @@ def _alike(logs: Sequence[Dataset], episodes: int | None) -> list[Dataset]:
         return jnp.pad(column, widths[: column.ndim])
 
     def padded(log: Dataset) -> Dataset:
-        ends = jnp.zeros(log.action.shape, bool) if log.terminated is None else log.terminated
-        columns = map(pad, (log.state, log.action, log.reward, log.next_state, ends))
+        columns = map(pad, (log.state, log.action, log.reward, log.next_state, log.ends))
         return Dataset(*columns, weight=pad(log.row_weight), timed=log.timed, chained=chained)
 
     return list(map(padded, logs))

@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxrl_pess._backend import Flags, Scalar, map_blocks, matmul
+from jaxrl_pess._backend import Flags, Scalar, map_blocks, matmul, weighted_mean
 from jaxrl_pess.core import InputError, Module, Status, exportable, field, first_cause, replace, require
 from jaxrl_pess.estimators.base import Factor, FeatureEstimator, View, residual_squares, ridge_unit
-from jaxrl_pess.estimators.experience import Targets, map_steps, weighted_mean
+from jaxrl_pess.estimators.experience import Targets, map_steps
 from jaxrl_pess.estimators.protocol import Estimate
 
 _MOST_FEATURE_ENTRIES = 2**30

@@ -223,10 +223,6 @@ def map_steps(function: Callable[[T], U], per_step: T) -> U:
     return jax.tree.map(lambda x: jnp.expand_dims(x, 0), function(jax.tree.map(lambda x: x[0], per_step)))
 
 
-def weighted_mean(values: Float[Array, " n"], weight: Float[Array, " n"]) -> Float[Array, ""]:
-    return safe_divide(matmul(weight, values), weight.sum())
-
-
 def _read_rows(task: Task, data: Dataset) -> Block:
     def index(ids: Array, size: int) -> Array:
         return jnp.minimum(ids.astype(jnp.uint32), size - 1)

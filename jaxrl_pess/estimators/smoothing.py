@@ -3,9 +3,9 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxrl_pess._backend import Flags, Scalar, lookup
+from jaxrl_pess._backend import Flags, Scalar, lookup, weighted_mean
 from jaxrl_pess.core import Status, inputs, require
-from jaxrl_pess.estimators.experience import Targets, weighted_mean
+from jaxrl_pess.estimators.experience import Targets
 from jaxrl_pess.estimators.protocol import Estimator, Smoother
 from jaxrl_pess.ops import sum_by
 

@@ -124,9 +124,9 @@ def backward_pass(
 
 def _checked(choice: Choice, step: Step) -> Choice:
     pairs = step.estimate.mean.shape
-    if not isinstance(choice, Choice) or [jnp.shape(x) for x in choice[:4]] not in (
-        [pairs, pairs[:1], rule, pairs[:1]] for rule in (pairs, pairs[:1])
-    ):
+    states = pairs[:1]
+    with_actions, with_probabilities = [pairs, states, states, states], [pairs, states, pairs, states]
+    if not isinstance(choice, Choice) or [jnp.shape(x) for x in choice[:4]] not in (with_actions, with_probabilities):
         raise InputError(
             f"`choose` must return Choice(q, values, rule, advised) with shapes [S, A], [S], [S] or [S, A], and [S], "
             f"where [S, A] is {list(pairs)}. It returned {jax.tree.map(jnp.shape, choice)}."

@@ -30,8 +30,7 @@ class _Transitions(NamedTuple):
     @staticmethod
     def by_step(data: Dataset, steps: int | None) -> "_Transitions":
         """Return columns [steps, K], padded, or with no `steps` all rows as one step."""
-        ends = jnp.zeros(data.action.shape, bool) if data.terminated is None else data.terminated
-        rows = _Transitions(data.state, data.action, data.reward, data.next_state, ends, data.row_weight)
+        rows = _Transitions(data.state, data.action, data.reward, data.next_state, data.ends, data.row_weight)
         if steps is None:
             return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2)[None], rows)
         missing = steps - data.action.shape[1]

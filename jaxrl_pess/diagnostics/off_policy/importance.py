@@ -95,7 +95,7 @@ def reweighted(
     task: Task, data: Dataset, policy: AbstractPolicy, propensity: Array, may_end: Array | bool = True
 ) -> Reweighted:
     is_sound, data, steps = data.check(task) == 0, data.without_junk(), data.action.shape[1]
-    ends = jnp.zeros(data.action.shape, bool) if data.terminated is None else data.terminated
+    ends = data.ends
     table = policy.advised_table[:steps] if isinstance(policy, Policy) else None
 
     def advance(carry: tuple[Array, ...], row: tuple[Array, ...]) -> tuple[tuple[Array, ...], tuple[Array, ...]]:

@@ -8,7 +8,7 @@ import numpy as np
 from jax.scipy.special import logsumexp, xlogy
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxrl_pess._backend import Scalar, matmul, safe_divide
+from jaxrl_pess._backend import Scalar, matmul, safe_divide, weighted_mean
 from jaxrl_pess.algorithms.value.backup import Step
 from jaxrl_pess.core import AbstractPolicy, Dataset, InputError, Task, inputs
 from jaxrl_pess.diagnostics.off_policy.fitted_q import Places, values_at
@@ -110,7 +110,7 @@ def least_mean(draws: Float[Array, " n"], count: Float[Array, " n"], failure_pro
         )
         return logsumexp(log_wealth) >= jnp.log(len(_BETS) / failure_probability)
 
-    return _largest(is_refuted, safe_divide(matmul(count, draws), count.sum()))
+    return _largest(is_refuted, weighted_mean(draws, count))
 
 
 def _largest(is_refuted: Callable[[Array], Array], most: Array) -> Array:
